@@ -16,7 +16,7 @@ import (
 )
 
 // admit gives a job the slots: its first, or more for a job that is admitted already.
-func (e *Engine) admit(en *entry, queue *quota.Queue, slots []placement.Slot) {
+func (e *Engine) admit(en *entry, queue *quota.Queue, slots []placement.Assignment) {
 	status := &en.ticket.Status
 	if !en.isAdmitted() {
 		en.plan = &plan{path: queue.PathNames(), shapes: map[string]string{}}
@@ -32,7 +32,7 @@ func (e *Engine) admit(en *entry, queue *quota.Queue, slots []placement.Slot) {
 	en.plan.progressAt = e.now
 	seats := en.plan.seats
 	for _, slot := range slots {
-		seats = append(seats, pinning.Seat{PodSet: slot.PodSet, Node: slot.Node, Usage: slot.Usage})
+		seats = append(seats, pinning.StoredAssignment{PodSet: slot.PodSet, Node: slot.Node, Usage: slot.Usage})
 	}
 	e.setSeats(en, seats)
 	// One write records both the seats that were lost and those that replace them.
@@ -48,7 +48,7 @@ func (e *Engine) admit(en *entry, queue *quota.Queue, slots []placement.Slot) {
 	e.untended.Insert(en)
 }
 
-func describeSlots(slots []placement.Slot) string {
+func describeSlots(slots []placement.Assignment) string {
 	nodes := map[string]bool{}
 	for _, slot := range slots {
 		nodes[slot.Node] = true
@@ -66,13 +66,13 @@ func plural(count int, noun string) string {
 	return fmt.Sprintf("%d %ss", count, noun)
 }
 
-func (e *Engine) setSeats(en *entry, seats []pinning.Seat) {
+func (e *Engine) setSeats(en *entry, seats []pinning.StoredAssignment) {
 	en.plan.seats = seats
 	en.ticket.Status.Admission.PodSets = pinning.PodSets(seats)
 	e.unwritten.Insert(en)
 }
 
-func (e *Engine) chargeForSeats(en *entry, seats []pinning.Seat) *quota.Charge {
+func (e *Engine) chargeForSeats(en *entry, seats []pinning.StoredAssignment) *quota.Charge {
 	charge := &quota.Charge{Namespace: en.namespace, Path: e.tree.Resolve(en.plan.path), Items: make([]quota.Item, len(seats))}
 	for i, seat := range seats {
 		charge.Items[i] = quota.Item{Pods: 1, Usage: seat.Usage, NodeLabels: e.labelsOfNode(seat.Node)}

@@ -59,7 +59,7 @@ func signalsOf(en *entry) []string {
 
 // awaitNodes records that the job waits for the nodes of a plan, and for unplanned
 // more, and keeps from later jobs what it may.
-func (c *cycle) awaitNodes(d *demand, from source, slots []placement.Slot, charge *quota.Charge, unplanned int) verdict {
+func (c *cycle) awaitNodes(d *demand, from source, slots []placement.Assignment, charge *quota.Charge, unplanned int) verdict {
 	asked, starting := countNodes(slots, placement.New)+unplanned, countNodes(slots, placement.Starting)
 	v := verdict{reason: v1alpha1.ReasonWaitingForNodes, scaling: true}
 	if asked > 0 || d.waitReason() == v1alpha1.ReasonScalingUp {
@@ -69,7 +69,7 @@ func (c *cycle) awaitNodes(d *demand, from source, slots []placement.Slot, charg
 		c.continueAttempt(d, from, v.reason)
 	}
 
-	var came, usable []placement.Slot
+	var came, usable []placement.Assignment
 	for _, slot := range slots {
 		switch node := c.nodes[slot.Node]; {
 		case slot.Tier == placement.Starting:

@@ -183,7 +183,7 @@ func (c *cycle) tryNow(d *demand, s search, scopes []scope) *miss {
 	return nil
 }
 
-func (c *cycle) fit(d *demand, s search, scopes []scope) ([]placement.Slot, *miss) {
+func (c *cycle) fit(d *demand, s search, scopes []scope) ([]placement.Assignment, *miss) {
 	if len(d.podSets) == 0 {
 		return nil, nil
 	}
@@ -196,7 +196,7 @@ func (c *cycle) fit(d *demand, s search, scopes []scope) ([]placement.Slot, *mis
 	result := c.place(c.ctx, d, s, scopes)
 	switch {
 	case result.Fits:
-		return result.Slots, nil
+		return result.Assignments, nil
 	case result.Invalid != nil:
 		return nil, &miss{verdict: refusal(v1alpha1.ReasonInvalid, result.Invalid.Error())}
 	case result.OverLimit != "" && !result.TimedOut:
@@ -229,7 +229,7 @@ func (c *cycle) overQuota(d *demand, q *quota.Quota, ledger *quota.Ledger) verdi
 	return verdict{reason: v1alpha1.ReasonQuotaExceeded, message: message, forClass: true, lacksRoom: true, overQuota: true}
 }
 
-func (c *cycle) chargeForSlots(d *demand, slots []placement.Slot) *quota.Charge {
+func (c *cycle) chargeForSlots(d *demand, slots []placement.Assignment) *quota.Charge {
 	if d.isDispatched() {
 		return d.whole()
 	}
@@ -241,7 +241,7 @@ func (c *cycle) chargeForSlots(d *demand, slots []placement.Slot) *quota.Charge 
 }
 
 // keepFor keeps nodes and quota from the jobs behind, without taking either.
-func (c *cycle) keepFor(d *demand, slots []placement.Slot) {
+func (c *cycle) keepFor(d *demand, slots []placement.Assignment) {
 	charge := c.chargeForSlots(d, slots)
 	for _, r := range []room{c.present, c.future} {
 		r.view.Hold(d.uid, slots)

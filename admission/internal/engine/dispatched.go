@@ -242,8 +242,8 @@ func (e *Engine) takeOverAdmission(en *entry, theirs v1alpha1.TicketStatus) {
 		return
 	}
 	choice.Charges = nil
-	var last pinning.Seat
-	for i, seat := range pinning.Seats(admission.PodSets) {
+	var last pinning.StoredAssignment
+	for i, seat := range pinning.StoredAssignments(admission.PodSets) {
 		if i == 0 || seat.PodSet != last.PodSet || !pinning.SameUsage(seat.Usage, last.Usage) {
 			charge := v1alpha1.DispatchCharge{PerPod: seat.Usage}
 			if set := en.podSet(seat.PodSet); set != nil {

@@ -58,9 +58,9 @@ type entry struct {
 
 // plan is an admission as the engine works with it.
 type plan struct {
-	seats []pinning.Seat
+	seats []pinning.StoredAssignment
 	// shed are seats that were given up. They stay charged until revision shedIn is stored.
-	shed   []pinning.Seat
+	shed   []pinning.StoredAssignment
 	shedIn uint64
 	// path is the job's queue and then its parents.
 	path []string
@@ -75,7 +75,7 @@ type plan struct {
 	// progressAt is when the job was admitted or last had a pod released.
 	progressAt time.Time
 	// unbound are the seats that wait for a pod to bind.
-	unbound []pinning.Seat
+	unbound []pinning.StoredAssignment
 	// hadQuota and flavors are what Kueue has given, or is expected to give, to a Workload.
 	hadQuota bool
 	flavors  map[string][]string
@@ -133,7 +133,7 @@ func (e *Engine) adoptTicket(ticket *v1alpha1.Ticket) {
 	en := e.entryFor(ticket.Spec.JobRef.UID, ticket.Namespace)
 	en.ticket = ticket.DeepCopy()
 	if admission := en.ticket.Status.Admission; admission != nil {
-		en.plan = &plan{seats: pinning.Seats(admission.PodSets), path: append([]string{ticket.Spec.Queue}, admission.Parents...)}
+		en.plan = &plan{seats: pinning.StoredAssignments(admission.PodSets), path: append([]string{ticket.Spec.Queue}, admission.Parents...)}
 		if admission.Cluster != "" {
 			// The nodes are a worker's.
 			en.plan.seats = nil

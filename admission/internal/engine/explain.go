@@ -83,12 +83,12 @@ func (e *Engine) accountForTickets() {
 		if e.account(en, live); !en.isAdmitted() {
 			continue
 		}
-		var slots []placement.Slot
+		var slots []placement.Assignment
 		seating := seatPods(en.plan.seats, live)
 		e.settle(seating)
 		for _, seat := range seating {
 			if seat.pod == nil || !seat.pod.settled {
-				slots = append(slots, placement.Slot{PodSet: seat.PodSet, Node: seat.Node, Pod: e.podUsing(en.namespace, seat.Usage)})
+				slots = append(slots, placement.Assignment{PodSet: seat.PodSet, Node: seat.Node, Pod: e.podUsing(en.namespace, seat.Usage)})
 			}
 		}
 		e.cluster.Reserve(en.uid, slots)
@@ -121,14 +121,14 @@ func (c *cycle) explainFit(d *demand) Explanation {
 	unlimited.queue = unlimitedQueue(d.queue.Spec.Pools)
 	now := c.place(c.ctx, &unlimited, search{room: c.present}, scopes)
 	if now.Fits {
-		return planned(VerdictFits, now.Slots, notes)
+		return planned(VerdictFits, now.Assignments, notes)
 	}
 	soon := c.place(c.ctx, &unlimited, search{room: c.future, upTo: placement.Starting}, scopes)
 	switch {
 	case now.Invalid != nil:
 		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: now.Invalid.Error()}
 	case soon.Fits:
-		return planned(v1alpha1.ReasonWaitingForNodes, soon.Slots, notes)
+		return planned(v1alpha1.ReasonWaitingForNodes, soon.Assignments, notes)
 	case soon.Invalid != nil && len(c.assumed) == 0:
 		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: soon.Invalid.Error()}
 	}
@@ -142,10 +142,10 @@ func (c *cycle) explainFit(d *demand) Explanation {
 	return Explanation{Verdict: v1alpha1.ReasonNoFit, Message: message, Notes: append(notes, m.remarks...)}
 }
 
-func planned(verdict string, slots []placement.Slot, notes []string) Explanation {
-	seats := make([]pinning.Seat, len(slots))
+func planned(verdict string, slots []placement.Assignment, notes []string) Explanation {
+	seats := make([]pinning.StoredAssignment, len(slots))
 	for i, slot := range slots {
-		seats[i] = pinning.Seat{PodSet: slot.PodSet, Node: slot.Node, Usage: slot.Usage}
+		seats[i] = pinning.StoredAssignment{PodSet: slot.PodSet, Node: slot.Node, Usage: slot.Usage}
 	}
 	message := "there is room for " + describeSlots(slots)
 	if starting := countNodes(slots, placement.Starting); starting > 0 {

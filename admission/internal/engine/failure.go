@@ -105,7 +105,7 @@ func (c *cycle) misshapenNode(d *demand, p *purchase) string {
 	for _, member := range pool.Members {
 		name := member.Node.Name
 		if member.State != nodestate.Usable || !d.cameFor(member.Node) || c.assumed[name] != nil || !scaleup.IsIn(member.Node, p.domain) ||
-			slices.ContainsFunc(p.slots, func(slot placement.Slot) bool { return slot.Node == name }) {
+			slices.ContainsFunc(p.slots, func(slot placement.Assignment) bool { return slot.Node == name }) {
 			continue
 		}
 		view := c.cluster.View().Without(func(types.UID) bool { return true })

@@ -29,7 +29,7 @@ func (o option) source() source { return source{o.scope.pool.Name, o.domain.Valu
 // purchase is a plan that counts on nodes that are not usable yet.
 type purchase struct {
 	option
-	slots []placement.Slot
+	slots []placement.Assignment
 	// added are the nodes that no job ahead has asked for.
 	added []placement.Assumed
 }
@@ -164,8 +164,8 @@ func (c *cycle) planPurchase(d *demand, o option, mayBuy bool, m *miss) *purchas
 	}
 	result, offered := attempt(room)
 	if result.Fits {
-		return &purchase{option: o, slots: result.Slots, added: slices.DeleteFunc(offered, func(node placement.Assumed) bool {
-			return !slices.ContainsFunc(result.Slots, func(slot placement.Slot) bool { return slot.Node == node.Node.Name })
+		return &purchase{option: o, slots: result.Assignments, added: slices.DeleteFunc(offered, func(node placement.Assumed) bool {
+			return !slices.ContainsFunc(result.Assignments, func(slot placement.Assignment) bool { return slot.Node == node.Node.Name })
 		})}
 	}
 	if !mayBuy {
@@ -182,7 +182,7 @@ func (c *cycle) planPurchase(d *demand, o option, mayBuy bool, m *miss) *purchas
 		m.remarks = append(m.remarks, fmt.Sprintf("pool %s is cooling down after it failed to deliver nodes", pool.Name))
 	case result.Fits:
 		m.remarks = append(m.remarks, fmt.Sprintf("pool %s would need %s, and its maxNodes of %d leaves room for %d",
-			pool.Name, plural(countNodes(result.Slots, placement.New), "more node"), *pool.Spec.MaxNodes, room))
+			pool.Name, plural(countNodes(result.Assignments, placement.New), "more node"), *pool.Spec.MaxNodes, room))
 	case result.Invalid != nil:
 		m.remarks = append(m.remarks, fmt.Sprintf("the job cannot be judged on a new node of pool %s: %v", pool.Name, result.Invalid))
 		return nil
@@ -202,7 +202,7 @@ func whyNotOnNewNodes(d *demand, o option, result *placement.Result, offered []p
 		return fmt.Sprintf("pool %s does not say which %s its new nodes have: list the values in its spec.domains", pool.Name, d.requireSame)
 	}
 	for _, node := range offered {
-		if name := node.Node.Name; !slices.ContainsFunc(result.Slots, func(slot placement.Slot) bool { return slot.Node == name }) {
+		if name := node.Node.Name; !slices.ContainsFunc(result.Assignments, func(slot placement.Assignment) bool { return slot.Node == name }) {
 			if why := result.WhyNot(name); why != "" {
 				return fmt.Sprintf("a new node of pool %s would not help: it %s", pool.Name, why)
 			}
@@ -212,7 +212,7 @@ func whyNotOnNewNodes(d *demand, o option, result *placement.Result, offered []p
 	return fmt.Sprintf("new nodes of pool %s could not run the job either", pool.Name)
 }
 
-func countNodes(slots []placement.Slot, tier placement.Tier) int {
+func countNodes(slots []placement.Assignment, tier placement.Tier) int {
 	nodes := map[string]bool{}
 	for _, slot := range slots {
 		if slot.Tier == tier {

@@ -79,8 +79,8 @@ func (c *cycle) reseat(incoming []*entry) {
 			c.applyForecast(d, slices.Clone(d.podSets), kueue.Forecast{Assignment: kueue.Assignment{Flavors: en.plan.flavors}})
 			if result := c.place(c.ctx, d, search{room: c.present}, []scope{{}}); result.Fits {
 				seating = c.followPods(en)
-				for _, slot := range result.Slots {
-					seating = append(seating, seated{Seat: pinning.Seat{PodSet: slot.PodSet, Node: slot.Node, Usage: slot.Usage}})
+				for _, slot := range result.Assignments {
+					seating = append(seating, seated{StoredAssignment: pinning.StoredAssignment{PodSet: slot.PodSet, Node: slot.Node, Usage: slot.Usage}})
 				}
 			}
 		}

@@ -216,7 +216,7 @@ func (e *Engine) followPods(en *entry) []seated {
 		}
 		var usage v1alpha1.Usage
 		usage, pod.settled = e.cluster.Settled(pod.Pod)
-		seating = append(seating, seated{pinning.Seat{PodSet: pod.podSet, Node: pod.Spec.NodeName, Usage: usage}, pod})
+		seating = append(seating, seated{pinning.StoredAssignment{PodSet: pod.podSet, Node: pod.Spec.NodeName, Usage: usage}, pod})
 		homeless[pod.podSet]--
 		k := key{pod.podSet, pod.Spec.NodeName}
 		if planned[k]--; planned[k] < 0 {
@@ -227,7 +227,7 @@ func (e *Engine) followPods(en *entry) []seated {
 		if k := (key{seat.PodSet, seat.Node}); !en.hasScheduled() && planned[k] > 0 && homeless[seat.PodSet] > 0 {
 			planned[k]--
 			homeless[seat.PodSet]--
-			seating = append(seating, seated{Seat: seat})
+			seating = append(seating, seated{StoredAssignment: seat})
 		}
 	}
 	return seating
@@ -235,11 +235,11 @@ func (e *Engine) followPods(en *entry) []seated {
 
 // keepSeating makes the seating the plan, and reserves its room.
 func (e *Engine) keepSeating(en *entry, seating []seated) {
-	seats := make([]pinning.Seat, len(seating))
+	seats := make([]pinning.StoredAssignment, len(seating))
 	for i := range seating {
-		seats[i] = seating[i].Seat
+		seats[i] = seating[i].StoredAssignment
 	}
-	if !slices.EqualFunc(seats, en.plan.seats, func(a, b pinning.Seat) bool {
+	if !slices.EqualFunc(seats, en.plan.seats, func(a, b pinning.StoredAssignment) bool {
 		return a.PodSet == b.PodSet && a.Node == b.Node && pinning.SameUsage(a.Usage, b.Usage)
 	}) {
 		e.setSeats(en, seats)

@@ -32,7 +32,7 @@ func (c *cycle) askAutoscaler(d *demand, scopes []scope, m *miss) (verdict, bool
 	}
 
 	result := c.place(c.ctx, d, search{room: c.future, upTo: placement.Starting}, []scope{sc})
-	slots := result.Slots
+	slots := result.Assignments
 	if result.Invalid != nil {
 		return refusal(v1alpha1.ReasonInvalid, result.Invalid.Error()), true
 	}
@@ -178,7 +178,7 @@ func hasOtherQuota(ledger *quota.Ledger, charge *quota.Charge, q *quota.Quota, f
 	})
 }
 
-func countsOf(d *demand, slots []placement.Slot) []int {
+func countsOf(d *demand, slots []placement.Assignment) []int {
 	counts := make([]int, len(d.podSets))
 	for _, slot := range slots {
 		counts[slices.IndexFunc(d.podSets, func(set placement.PodSet) bool { return set.Name == slot.PodSet })]++
@@ -205,7 +205,7 @@ func sum(counts []int) (total int) {
 }
 
 // signalMirror adds the job's own signal, or says why it cannot.
-func (c *cycle) signalMirror(d *demand, mirror *scaleup.Mirror, from source, counts []int, planned []placement.Slot) (remark string) {
+func (c *cycle) signalMirror(d *demand, mirror *scaleup.Mirror, from source, counts []int, planned []placement.Assignment) (remark string) {
 	signal := &scaleup.Signal{Key: mirror.Key, Pool: from.pool}
 	switch d.scaleUpMethod() {
 	case v1alpha1.ScaleUpNone:

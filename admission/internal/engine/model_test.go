@@ -76,7 +76,7 @@ func TestRandomHistories(t *testing.T) {
 			if verdictOf(ticket).Reason == "" || ticket.Status.Admission == nil && !job.Suspended && !job.Finished {
 				t.Fatalf("job %s is lost, or runs without an admission: %+v", name, ticket)
 			}
-			if admission := ticket.Status.Admission; admission != nil && len(pinning.Seats(admission.PodSets)) != len(m.nodesOf(name)) {
+			if admission := ticket.Status.Admission; admission != nil && len(pinning.StoredAssignments(admission.PodSets)) != len(m.nodesOf(name)) {
 				t.Fatalf("job %s holds %+v, but runs on %v", name, admission.PodSets, m.nodesOf(name))
 			}
 		}
@@ -146,14 +146,14 @@ func (m *model) takeSomeSteps(t *rapid.T) {
 	}
 }
 
-func seatsOf(ticket *v1alpha1.Ticket) []pinning.Seat {
+func seatsOf(ticket *v1alpha1.Ticket) []pinning.StoredAssignment {
 	if ticket == nil || ticket.Status.Admission == nil {
 		return nil
 	}
-	return pinning.Seats(ticket.Status.Admission.PodSets)
+	return pinning.StoredAssignments(ticket.Status.Admission.PodSets)
 }
 
-func gpusOf(seats []pinning.Seat) (gpus int) {
+func gpusOf(seats []pinning.StoredAssignment) (gpus int) {
 	for _, seat := range seats {
 		count := seat.Usage.Devices["gpu.nvidia.com"]
 		gpus += int(count.Value())
@@ -176,7 +176,7 @@ func (m *model) checkAdmissions(intents []engine.Intent) {
 		m.decided[intent.UID] = ticket
 	}
 
-	used, planned := map[string]int{}, map[string][]pinning.Seat{}
+	used, planned := map[string]int{}, map[string][]pinning.StoredAssignment{}
 	for uid, ticket := range m.decided {
 		for _, seat := range seatsOf(ticket) {
 			planned[seat.Node] = append(planned[seat.Node], seat)

@@ -72,7 +72,7 @@ func (c *cycle) preempt(d *demand, s search, scopes []scope, m *miss) (verdict, 
 }
 
 // victimsFor returns whom to evict, and the room that would make.
-func (c *cycle) victimsFor(d *demand, s search, scopes []scope) (victims []*entry, slots []placement.Slot) {
+func (c *cycle) victimsFor(d *demand, s search, scopes []scope) (victims []*entry, slots []placement.Assignment) {
 	s.room = s.without(c.leaving.UnsortedList())
 	borrowers, own := c.candidates(d, s.ledger)
 
@@ -154,7 +154,7 @@ func compareVictims(a, b *entry) int {
 
 // reclaim finds victims for a plan within the queue's guarantee, and takes from no
 // queue that is down to its own.
-func (c *cycle) reclaim(d *demand, s search, scopes []scope, borrowers, own []*entry) ([]*entry, []placement.Slot) {
+func (c *cycle) reclaim(d *demand, s search, scopes []scope, borrowers, own []*entry) ([]*entry, []placement.Assignment) {
 	s.guarantor = d.queue.Guarantor()
 	wanted := d.likely(minimum)
 	borrowing := func(candidates []*entry) []*entry {
@@ -177,8 +177,8 @@ func (c *cycle) reclaim(d *demand, s search, scopes []scope, borrowers, own []*e
 
 // fewestVictims takes candidates in order until the job fits, and then spares each
 // one that it can do without.
-func (c *cycle) fewestVictims(d *demand, s search, scopes []scope, candidates []*entry) ([]*entry, []placement.Slot) {
-	var slots []placement.Slot
+func (c *cycle) fewestVictims(d *demand, s search, scopes []scope, candidates []*entry) ([]*entry, []placement.Assignment) {
+	var slots []placement.Assignment
 	fits := func(victims []*entry) bool {
 		trial := s
 		trial.room = s.without(victims)

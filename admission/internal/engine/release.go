@@ -23,7 +23,7 @@ func (e *Engine) release(en *entry, seating []seated) {
 	var released bool
 	for i := range seating {
 		seat := &seating[i]
-		if seat.pod != nil || len(waiting[seat.PodSet]) == 0 || !e.accepts(en, seat.Seat) {
+		if seat.pod != nil || len(waiting[seat.PodSet]) == 0 || !e.accepts(en, seat.StoredAssignment) {
 			continue
 		}
 		next := slices.IndexFunc(waiting[seat.PodSet], func(pod *trackedPod) bool {

@@ -98,7 +98,7 @@ func isMoreTelling(a, b *placement.Result) bool {
 	case (a.OverLimit != "") != (b.OverLimit != ""):
 		return a.OverLimit != ""
 	default:
-		return len(a.Slots) > len(b.Slots)
+		return len(a.Assignments) > len(b.Assignments)
 	}
 }
 

@@ -16,11 +16,11 @@ import (
 
 // seated is a seat and the live pod on it, if any.
 type seated struct {
-	pinning.Seat
+	pinning.StoredAssignment
 	pod *trackedPod
 }
 
-func seatPods(seats []pinning.Seat, live []*trackedPod) []seated {
+func seatPods(seats []pinning.StoredAssignment, live []*trackedPod) []seated {
 	type key struct{ podSet, node string }
 	pods := map[key][]*trackedPod{}
 	for _, pod := range live {
@@ -29,7 +29,7 @@ func seatPods(seats []pinning.Seat, live []*trackedPod) []seated {
 	}
 	seating := make([]seated, len(seats))
 	for i, seat := range seats {
-		seating[i].Seat = seat
+		seating[i].StoredAssignment = seat
 		if k := (key{seat.PodSet, seat.Node}); len(pods[k]) > 0 {
 			seating[i].pod, pods[k] = pods[k][0], pods[k][1:]
 		}
@@ -37,10 +37,10 @@ func seatPods(seats []pinning.Seat, live []*trackedPod) []seated {
 	return seating
 }
 
-func seatsOf(seating []seated) []pinning.Seat {
-	seats := make([]pinning.Seat, len(seating))
+func seatsOf(seating []seated) []pinning.StoredAssignment {
+	seats := make([]pinning.StoredAssignment, len(seating))
 	for i := range seating {
-		seats[i] = seating[i].Seat
+		seats[i] = seating[i].StoredAssignment
 	}
 	return seats
 }
@@ -110,7 +110,7 @@ func (e *Engine) dropSpareSeats(en *entry, seating []seated) []seated {
 			return false
 		}
 		spare[seat.PodSet]--
-		e.shed(en, seat.Seat)
+		e.shed(en, seat.StoredAssignment)
 		return true
 	})
 }
@@ -126,7 +126,7 @@ func (e *Engine) dropLostSeats(en *entry, seating []seated) []seated {
 		}
 	}
 	for _, seat := range seating {
-		if seat.pod == nil && homeless[seat.PodSet] > 0 && e.accepts(en, seat.Seat) {
+		if seat.pod == nil && homeless[seat.PodSet] > 0 && e.accepts(en, seat.StoredAssignment) {
 			homeless[seat.PodSet]--
 		}
 	}
@@ -138,12 +138,12 @@ func (e *Engine) dropLostSeats(en *entry, seating []seated) []seated {
 	seating = slices.DeleteFunc(seating, func(seat seated) bool {
 		vacant := seat.pod == nil || seat.pod.DeletionTimestamp != nil
 		needed := homeless[seat.PodSet] > 0 || unreachable[seat.Node]
-		if !vacant || e.nodes[seat.Node] != nil && (!needed || e.accepts(en, seat.Seat)) {
+		if !vacant || e.nodes[seat.Node] != nil && (!needed || e.accepts(en, seat.StoredAssignment)) {
 			return false
 		}
 		homeless[seat.PodSet]--
 		lost = seat.Node
-		e.shed(en, seat.Seat)
+		e.shed(en, seat.StoredAssignment)
 		return true
 	})
 	if admission := en.ticket.Status.Admission; lost != "" && admission.RecoveringSince == nil {
@@ -152,12 +152,12 @@ func (e *Engine) dropLostSeats(en *entry, seating []seated) []seated {
 	return seating
 }
 
-func (e *Engine) shed(en *entry, seat pinning.Seat) {
+func (e *Engine) shed(en *entry, seat pinning.StoredAssignment) {
 	en.plan.shed, en.plan.shedIn = append(en.plan.shed, seat), e.revision+1
 }
 
 // accepts reports whether the seat's node would take a new pod.
-func (e *Engine) accepts(en *entry, seat pinning.Seat) bool {
+func (e *Engine) accepts(en *entry, seat pinning.StoredAssignment) bool {
 	set := en.podSet(seat.PodSet)
 	if set == nil {
 		return false
@@ -191,14 +191,14 @@ func (e *Engine) plannedPod(en *entry, set *jobs.PodSet) *placement.Pod {
 
 // reserve keeps room for each seat whose pod the cluster's table does not count yet.
 func (e *Engine) reserve(en *entry, seating []seated) {
-	var slots []placement.Slot
+	var slots []placement.Assignment
 	en.plan.unbound = nil
 	for _, seat := range seating {
 		if seat.pod == nil || !seat.pod.isBound() {
-			en.plan.unbound = append(en.plan.unbound, seat.Seat)
+			en.plan.unbound = append(en.plan.unbound, seat.StoredAssignment)
 		}
 		if set := en.podSet(seat.PodSet); set != nil && (seat.pod == nil || !seat.pod.settled) {
-			slots = append(slots, placement.Slot{PodSet: seat.PodSet, Pod: e.plannedPod(en, set), Node: seat.Node})
+			slots = append(slots, placement.Assignment{PodSet: seat.PodSet, Pod: e.plannedPod(en, set), Node: seat.Node})
 		}
 	}
 	if e.cluster.Reserve(en.uid, slots) {

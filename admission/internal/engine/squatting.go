@@ -41,7 +41,7 @@ func (e *Engine) evictIfUnbound(en *entry, seating []seated) (evicted bool) {
 
 // evictIfOverQuota ends an admission whose pods got more devices than were planned,
 // and more than there is quota for, as when their claim template was replaced.
-func (e *Engine) evictIfOverQuota(en *entry, repriced []pinning.Seat) (evicted bool) {
+func (e *Engine) evictIfOverQuota(en *entry, repriced []pinning.StoredAssignment) (evicted bool) {
 	others := e.ledger.Fork()
 	others.Remove(en.charge)
 	planned, actual := e.chargeForSeats(en, en.plan.seats), e.chargeForSeats(en, repriced)

@@ -19,7 +19,7 @@ func gpus(count string) v1alpha1.Usage {
 }
 
 func TestAPlanIsStoredCompactlyAndReadBackWhole(t *testing.T) {
-	seats := []pinning.Seat{
+	seats := []pinning.StoredAssignment{
 		{PodSet: "launcher", Node: "b"},
 		{PodSet: "worker", Node: "a", Usage: gpus("1")},
 		{PodSet: "worker", Node: "a", Usage: gpus("1")},
@@ -30,7 +30,7 @@ func TestAPlanIsStoredCompactlyAndReadBackWhole(t *testing.T) {
 		{Name: "launcher", Nodes: []v1alpha1.NodeAssignment{{Name: "b", Pods: 1}}},
 		{Name: "worker", PerPod: gpus("1"), Nodes: []v1alpha1.NodeAssignment{{Name: "a", Pods: 2}, {Name: "a", Pods: 1, PerPod: new(gpus("2"))}, {Name: "b", Pods: 1}}},
 	}
-	if diff := cmp.Diff(want, pinning.PodSets(seats)) + cmp.Diff(seats, pinning.Seats(want)); diff != "" {
+	if diff := cmp.Diff(want, pinning.PodSets(seats)) + cmp.Diff(seats, pinning.StoredAssignments(want)); diff != "" {
 		t.Error(diff)
 	}
 }

@@ -11,18 +11,18 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// Seat is one pod's place in a plan. It outlives the pod, for its replacement.
-type Seat struct {
+// StoredAssignment is one pod's place in a plan. It outlives the pod, for its replacement.
+type StoredAssignment struct {
 	PodSet, Node string
 	Usage        v1alpha1.Usage
 }
 
-// Seats expands the form that a Ticket stores.
-func Seats(podSets []v1alpha1.PodSetAdmission) []Seat {
-	var seats []Seat
+// StoredAssignments expands the form that a Ticket stores.
+func StoredAssignments(podSets []v1alpha1.PodSetAdmission) []StoredAssignment {
+	var seats []StoredAssignment
 	for _, set := range podSets {
 		for _, node := range set.Nodes {
-			seat := Seat{PodSet: set.Name, Node: node.Name, Usage: set.PerPod}
+			seat := StoredAssignment{PodSet: set.Name, Node: node.Name, Usage: set.PerPod}
 			if node.PerPod != nil {
 				seat.Usage = *node.PerPod
 			}
@@ -34,10 +34,10 @@ func Seats(podSets []v1alpha1.PodSetAdmission) []Seat {
 	return seats
 }
 
-// PodSets is the reverse of Seats. It sorts by pod set and node.
-func PodSets(seats []Seat) []v1alpha1.PodSetAdmission {
+// PodSets is the reverse of StoredAssignments. It sorts by pod set and node.
+func PodSets(seats []StoredAssignment) []v1alpha1.PodSetAdmission {
 	seats = slices.Clone(seats)
-	slices.SortStableFunc(seats, func(a, b Seat) int {
+	slices.SortStableFunc(seats, func(a, b StoredAssignment) int {
 		return cmp.Or(cmp.Compare(a.PodSet, b.PodSet), cmp.Compare(a.Node, b.Node))
 	})
 

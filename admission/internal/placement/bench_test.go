@@ -108,7 +108,7 @@ func BenchmarkDecision(b *testing.B) {
 		place(b, c.View(), request, true)
 	})
 	run("after-an-event", func(b *testing.B) {
-		c.Reserve("job", place(b, c.View(), request, true).Slots)
+		c.Reserve("job", place(b, c.View(), request, true).Assignments)
 		place(b, c.View(), request, true)
 		c.Reserve("job", nil)
 	})
@@ -179,7 +179,7 @@ func BenchmarkViews(b *testing.B) {
 			view := c.View()
 			for _, node := range nodes {
 				view.Assume(node)
-				view.Hold(types.UID(node.Node.Name), place(b, view, request, true).Slots)
+				view.Hold(types.UID(node.Node.Name), place(b, view, request, true).Assignments)
 			}
 		}
 	})

@@ -156,7 +156,7 @@ func running(name, owner, node string, gpus ...int) (*corev1.Pod, *resourcev1.Re
 }
 
 // nodesOf lists a plan's nodes, sorted.
-func nodesOf(slots []Slot) string {
+func nodesOf(slots []Assignment) string {
 	var names []string
 	for _, slot := range slots {
 		names = append(names, slot.Node)

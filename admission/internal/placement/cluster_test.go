@@ -96,7 +96,7 @@ func TestUsage(t *testing.T) {
 				t.Fatalf("needs %v, error %v, %s", needs, err, result.Message())
 			}
 			want := []v1alpha1.Usage{usageOf(c.least), usageOf(c.likely), usageOf(c.slot)}
-			if diff := cmp.Diff(want, []v1alpha1.Usage{needs.Least, needs.Likely, result.Slots[0].Usage}); diff != "" {
+			if diff := cmp.Diff(want, []v1alpha1.Usage{needs.Least, needs.Likely, result.Assignments[0].Usage}); diff != "" {
 				t.Errorf("least, likely and placed (-want +got):\n%s", diff)
 			}
 		})

@@ -17,7 +17,7 @@ import (
 type Needs struct {
 	// Key is equal for pods whose claims are alike, and empty for a pod that gets no device from DRA.
 	Key string
-	// Least is a lower bound of Slot.Usage: mode All counts one device, and
+	// Least is a lower bound of Assignment.Usage: mode All counts one device, and
 	// firstAvailable and shares of a device count nothing.
 	Least v1alpha1.Usage
 	// Likely is Least with each firstAvailable's first choice, and a share as a whole device.

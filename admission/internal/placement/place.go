@@ -49,10 +49,10 @@ type Limit struct {
 
 // Result is the answer to a Request.
 type Result struct {
-	// Fits is true when every pod set has at least Min pods in Slots.
+	// Fits is true when every pod set has at least Min pods in Assignments.
 	Fits bool
-	// Slots is the plan, or the part of it that was found.
-	Slots []Slot
+	// Assignments is the plan, or the part of it that was found.
+	Assignments []Assignment
 	// Invalid says why the job cannot be judged, as when its CEL fails on a device.
 	Invalid error
 	// TimedOut is true when the allocator ran out of time on some node, so that no fit proves nothing.
@@ -93,7 +93,7 @@ func (v *View) Place(ctx context.Context, request Request) *Result {
 	defer done()
 
 	best := s.placeInDomains(ctx)
-	result := &Result{Fits: best.fits(), Slots: best.slots, best: best}
+	result := &Result{Fits: best.fits(), Assignments: best.slots, best: best}
 	if !result.Fits {
 		result.Invalid = s.checkSelectors(ctx, best)
 	}

@@ -48,7 +48,7 @@ type world struct {
 
 type reservation struct {
 	owner types.UID
-	slots func(*world) []Slot
+	slots func(*world) []Assignment
 }
 
 func newWorld(t *rapid.T) *world {
@@ -69,15 +69,15 @@ func (w *world) set(object runtime.Object) bool {
 	return set(w.cluster, object)
 }
 
-func anySlots(t *rapid.T) func(*world) []Slot {
+func anySlots(t *rapid.T) func(*world) []Assignment {
 	var pods []int
 	var nodes []string
 	for range oneOf(t, "slots", 1, 2, 3, 0) {
 		pods, nodes = append(pods, oneOf(t, "shape", 0, 1, 2)), append(nodes, anyNodeName(t))
 	}
-	return func(w *world) (slots []Slot) {
+	return func(w *world) (slots []Assignment) {
 		for i, pod := range pods {
-			slots = append(slots, Slot{Pod: w.pods[pod], Node: nodes[i]})
+			slots = append(slots, Assignment{Pod: w.pods[pod], Node: nodes[i]})
 		}
 		return slots
 	}
@@ -168,7 +168,7 @@ func (w *world) decisions() (lines []string) {
 		for _, view := range []*View{w.cluster.View(), w.view} {
 			result := view.Place(context.Background(), request)
 			lines = append(lines, fmt.Sprint(result.Fits, result.TimedOut, " ", result.Message()))
-			for _, slot := range result.Slots {
+			for _, slot := range result.Assignments {
 				usage, _ := yaml.Marshal(slot.Usage)
 				lines = append(lines, fmt.Sprint(slot.Node, slot.Tier, string(usage)))
 			}
@@ -228,7 +228,7 @@ func TestReservedPlanHolds(t *testing.T) {
 			w.change(t)
 		}
 		request := Request{PodSets: []PodSet{{Pod: w.pods[0], Count: 3}, {Pod: w.pods[1], Count: 3}}}
-		slots := w.cluster.View().Place(t.Context(), request).Slots
+		slots := w.cluster.View().Place(t.Context(), request).Assignments
 		w.cluster.Reserve("new", slots)
 		for _, slot := range slots {
 			if w.cluster.refresh().room(slot.Node).overbooked {

@@ -11,8 +11,8 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// Slot is room for one pod on one node.
-type Slot struct {
+// Assignment is room for one pod on one node.
+type Assignment struct {
 	PodSet string
 	Pod    *Pod
 	Node   string
@@ -46,15 +46,15 @@ func compareBookings(a, b *booking) int {
 }
 
 // Reserve replaces the owner's slots: room for planned pods that have not
-// settled yet. Slots are simulated on top of a node's real load, oldest owner
+// settled yet. Assignments are simulated on top of a node's real load, oldest owner
 // first, again whenever that load changes, since the scheduler may pick other
 // devices. A node whose slots no longer all fit accepts no other pod. A slot on
 // an unknown node is kept, and counts if the node appears. Usage is not read.
-func (c *Cluster) Reserve(owner types.UID, slots []Slot) bool {
+func (c *Cluster) Reserve(owner types.UID, slots []Assignment) bool {
 	entry := c.owner(owner)
 	defer c.forgetIfIdle(owner)
 	old := entry.bookings
-	if slices.EqualFunc(old, slots, func(b *booking, slot Slot) bool { return b.pod == slot.Pod && b.node == slot.Node }) {
+	if slices.EqualFunc(old, slots, func(b *booking, slot Assignment) bool { return b.pod == slot.Pod && b.node == slot.Node }) {
 		return false
 	}
 	c.version++

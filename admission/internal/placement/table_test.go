@@ -47,7 +47,7 @@ func runPlaceCases(t *testing.T, cases []placeCase) {
 				if result.Fits != (c.on != "") || (result.Invalid != nil) != (c.invalid != "") || result.TimedOut {
 					t.Fatalf("%s: fits %t, invalid %t, timed out %t: %s", round, result.Fits, result.Invalid != nil, result.TimedOut, message)
 				}
-				if got := nodesOf(result.Slots); result.Fits && got != c.on {
+				if got := nodesOf(result.Assignments); result.Fits && got != c.on {
 					t.Errorf("%s: placed on %q, want %q", round, got, c.on)
 				}
 				if want := c.noFit + c.invalid; !strings.Contains(message, want) {

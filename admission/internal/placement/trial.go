@@ -15,7 +15,7 @@ type trial struct {
 	commons    commons
 	neighbours []*neighbours // by set
 	placed     []int         // by set
-	slots      []Slot
+	slots      []Assignment
 	spent      []int64  // by limit
 	charged    []string // named claims
 	// nodes counts the nodes in use, by tier.
@@ -230,7 +230,7 @@ func (t *trial) put(ctx context.Context, set *podSet, original *room) miss {
 		}
 	}
 	t.placed[set.index]++
-	t.slots = append(t.slots, Slot{PodSet: set.Name, Pod: set.Pod, Node: r.name, Tier: r.tier, Usage: usage})
+	t.slots = append(t.slots, Assignment{PodSet: set.Name, Pod: set.Pod, Node: r.name, Tier: r.tier, Usage: usage})
 	return miss{}
 }
 

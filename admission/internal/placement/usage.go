@@ -110,7 +110,7 @@ func (c *Cluster) classSharesByDefault(class string) bool {
 
 // Settled reports whether the pod is bound and all of its claims show as
 // allocated, so that its slot is no longer needed. If so, it also returns what
-// the pod really uses, in the form of Slot.Usage.
+// the pod really uses, in the form of Assignment.Usage.
 func (c *Cluster) Settled(pod *corev1.Pod) (v1alpha1.Usage, bool) {
 	if pod.Spec.NodeName == "" {
 		return v1alpha1.Usage{}, false

@@ -78,7 +78,7 @@ func (v *View) Without(gone func(owner types.UID) bool) *View {
 }
 
 // Hold adds slots to this view only. They act like reserved ones and come after them.
-func (v *View) Hold(owner types.UID, slots []Slot) {
+func (v *View) Hold(owner types.UID, slots []Assignment) {
 	v.holders++
 	for i, slot := range slots {
 		hold := &booking{kind: heldBooking, age: v.holders, index: i, owner: owner, pod: slot.Pod, node: slot.Node}

@@ -11,10 +11,10 @@ import (
 	"github.com/gpugate/gpugate/internal/fixture"
 )
 
-func slotsOn(pod *Pod, nodes ...string) []Slot {
-	var slots []Slot
+func slotsOn(pod *Pod, nodes ...string) []Assignment {
+	var slots []Assignment
 	for _, node := range nodes {
-		slots = append(slots, Slot{Pod: pod, Node: node})
+		slots = append(slots, Assignment{Pod: pod, Node: node})
 	}
 	return slots
 }
@@ -24,8 +24,8 @@ func wantRoom(t *testing.T, view *View, pod *corev1.Pod, want string) {
 	t.Helper()
 	request := gang(20, pod)
 	request.UpTo = New
-	if result := view.Place(t.Context(), request); nodesOf(result.Slots) != want {
-		t.Errorf("room on %q, want %q: %s", nodesOf(result.Slots), want, result.Message())
+	if result := view.Place(t.Context(), request); nodesOf(result.Assignments) != want {
+		t.Errorf("room on %q, want %q: %s", nodesOf(result.Assignments), want, result.Message())
 	}
 }
 
@@ -160,7 +160,7 @@ func TestAssume(t *testing.T) {
 	for upTo, want := range []string{"real0 real0", "real0 real0 booting1 booting1", "real0 real0 booting1 booting1 asked2"} {
 		request.UpTo = Tier(upTo)
 		var got []string
-		for _, slot := range view.Place(t.Context(), request).Slots {
+		for _, slot := range view.Place(t.Context(), request).Assignments {
 			got = append(got, slot.Node+string(rune('0'+slot.Tier)))
 		}
 		if strings.Join(got, " ") != want {
