@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -110,6 +111,15 @@ func TestBadInputIsNamed(t *testing.T) {
 		check("", values, want)
 	}
 	check("", "[a]", "not a YAML map")
+	check("", "probe: {}\n---\nimage: {}\nimage: {}", `line 4: the key "image" is given twice`)
+	check("", `{"image": {}, "image": {}}`, `duplicate field "image"`)
+	var manyKeys strings.Builder
+	for i := range 40_000 {
+		manyKeys.WriteString("k" + strconv.Itoa(i) + ": 1\n")
+	}
+	if _, err := render("", manyKeys.String()); err == nil || !strings.HasSuffix(err.Error(), "is a forbidden property; and 39990 more") {
+		t.Errorf("40,000 unknown keys: %.500v", err)
+	}
 	check("1.33.4", "", "1.34 or later")
 	check("latest", "", `"latest"`)
 }

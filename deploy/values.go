@@ -1,20 +1,19 @@
 package deploy
 
 import (
-	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 
-	yamlv3 "go.yaml.in/yaml/v3"
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/santhosh-tekuri/jsonschema/v6/kind"
+	"golang.org/x/text/language"
+	"golang.org/x/text/message"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/kube-openapi/pkg/validation/spec"
-	"k8s.io/kube-openapi/pkg/validation/strfmt"
-	"k8s.io/kube-openapi/pkg/validation/validate"
 	"sigs.k8s.io/yaml"
+
+	"github.com/gpugate/gpugate/internal/yamlfile"
 )
 
 // Values override the chart's values.yaml. They hold only what JSON decodes to.
@@ -23,33 +22,15 @@ type Values = map[string]any
 // ParseValues reads a YAML file of values. As in Helm, each of its documents is laid over those before.
 func ParseValues(content []byte) (Values, error) {
 	values := Values{}
-	for decoder := yamlv3.NewDecoder(bytes.NewReader(content)); ; {
-		layer, err := nextLayer(decoder)
-		if errors.Is(err, io.EOF) {
-			return values, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("not a YAML map of values: %w", err)
-		}
+	err := yamlfile.Parse(content, func(document yamlfile.Document) error {
+		layer, err := document.Map()
 		overlay(values, layer)
-	}
-}
-
-// nextLayer leaves the meaning of a document to Helm's parser, which by itself reads only a file's first.
-func nextLayer(decoder *yamlv3.Decoder) (layer Values, err error) {
-	var document yamlv3.Node
-	if err := decoder.Decode(&document); err != nil {
-		return nil, err
-	}
-	// This names the line of a repeated key.
-	if err := document.Decode(new(any)); err != nil {
-		return nil, err
-	}
-	text, err := yamlv3.Marshal(&document)
+		return err
+	})
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("not a YAML map of values: %w", err)
 	}
-	err = yaml.Unmarshal(text, &layer)
-	return layer, err
+	return values, nil
 }
 
 // loadValues lays the layers over the chart's defaults and checks the result against its schema.
@@ -91,18 +72,48 @@ func dropNulls(values map[string]any) {
 	}
 }
 
+// checkValues uses the validator that Helm uses.
 func checkValues(values map[string]any) error {
-	var schema spec.Schema
-	if err := json.Unmarshal([]byte(files{}.Get("values.schema.json")), &schema); err != nil {
+	const name = "values.schema.json"
+	document, err := jsonschema.UnmarshalJSON(strings.NewReader(files{}.Get(name)))
+	if err != nil {
 		return err
 	}
+	compiler := jsonschema.NewCompiler()
+	if err := compiler.AddResource("chart:///"+name, document); err != nil {
+		return err
+	}
+	schema, err := compiler.Compile("chart:///" + name)
+	if err != nil {
+		return err
+	}
+	err = schema.Validate(values)
+	invalid, ok := errors.AsType[*jsonschema.ValidationError](err)
+	if !ok {
+		return err
+	}
+	problems := slices.Sorted(slices.Values(describe(invalid)))
+	const most = 10
+	if len(problems) > most {
+		problems = append(problems[:most], fmt.Sprintf("and %d more", len(problems)-most))
+	}
+	return fmt.Errorf("invalid values: %s", strings.Join(problems, "; "))
+}
+
+// describe names each value that is at fault as --set would.
+func describe(invalid *jsonschema.ValidationError) []string {
 	var problems []string
-	for _, err := range validate.NewSchemaValidator(&schema, nil, "", strfmt.Default).Validate(values).Errors {
-		problems = append(problems, strings.TrimPrefix(strings.Replace(err.Error(), " in body", "", 1), "."))
+	for _, cause := range invalid.Causes {
+		problems = append(problems, describe(cause)...)
+	}
+	if unknown, ok := invalid.ErrorKind.(*kind.AdditionalProperties); ok {
+		for _, key := range unknown.Properties {
+			problems = append(problems, strings.Join(append(slices.Clip(invalid.InstanceLocation), key), ".")+" is a forbidden property")
+		}
 	}
 	if len(problems) > 0 {
-		slices.Sort(problems)
-		return fmt.Errorf("invalid values: %s", strings.Join(problems, "; "))
+		return problems
 	}
-	return nil
+	problem := invalid.ErrorKind.LocalizedString(message.NewPrinter(language.English))
+	return []string{strings.TrimPrefix(strings.Join(invalid.InstanceLocation, ".")+": "+problem, ": ")}
 }

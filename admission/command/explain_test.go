@@ -93,6 +93,7 @@ func TestExplainOnFiles(t *testing.T) {
 		"the job's file overrides a template": {file: template + job("j", "parallelism: 2, "), want: "main: 2 on a"},
 		"the cluster's template":              {file: job("j", "parallelism: 2, "), exit: 1, want: "1 of 2 pods fit"},
 		"a saved job starts anew":             {file: strings.TrimSuffix(job("j", "completions: 2, parallelism: 2, "), "---\n") + "status: {succeeded: 2}", exit: 1, want: "NoFit"},
+		"yes for true":                        {file: job("j", "suspend: yes, "), want: "main: 1 on a"},
 		"a misspelled field":                  {file: job("j", "paralelism: 2, "), want: `unknown field "spec.paralelism"`},
 		"a CronJob": {
 			file: "apiVersion: batch/v1\nkind: CronJob\nmetadata: {name: c}\nspec: {jobTemplate: {spec: {template: {spec: " + podSpec + "}}}}", want: "main: 1 on a",

@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/gpugate/gpugate/deploy"
+	"github.com/gpugate/gpugate/internal/yamlfile"
 )
 
 type manifestsOptions struct {
@@ -80,17 +80,13 @@ func (o *manifestsOptions) run(cmd *cobra.Command) error {
 func (o *manifestsOptions) values(stdin io.Reader) ([]deploy.Values, error) {
 	var layers []deploy.Values
 	for _, name := range o.valuesFiles {
-		read := func() ([]byte, error) { return os.ReadFile(name) }
-		if name == "-" {
-			read = func() ([]byte, error) { return io.ReadAll(stdin) }
-		}
-		content, err := read()
+		content, err := yamlfile.Read(name, stdin, yamlfile.MaxSettingsSize)
 		if err != nil {
 			return nil, err
 		}
 		layer, err := deploy.ParseValues(content)
 		if err != nil {
-			return nil, fmt.Errorf("%s: %w", name, err)
+			return nil, fmt.Errorf("%s: %w", yamlfile.Name(name), err)
 		}
 		layers = append(layers, layer)
 	}

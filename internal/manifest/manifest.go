@@ -2,11 +2,9 @@
 package manifest
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -15,25 +13,23 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/gpugate/gpugate/internal/yamlfile"
 )
 
 // Decode returns the objects in a YAML stream.
 func Decode(stream []byte) ([]*unstructured.Unstructured, error) {
 	var objects []*unstructured.Unstructured
-	decoder := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(stream), 4096)
-	for {
-		var object *unstructured.Unstructured
-		if err := decoder.Decode(&object); errors.Is(err, io.EOF) {
-			return objects, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("after %d objects: %w", len(objects), err)
+	err := yamlfile.Parse(stream, func(document yamlfile.Document) error {
+		object := &unstructured.Unstructured{}
+		if err := object.UnmarshalJSON(document.JSON); err != nil {
+			return fmt.Errorf("document at line %d: %w", document.Line, err)
 		}
-		if object != nil {
-			objects = append(objects, object)
-		}
-	}
+		objects = append(objects, object)
+		return nil
+	})
+	return objects, err
 }
 
 // Apply applies the objects in order, those that name no namespace in the default one. It

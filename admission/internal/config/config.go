@@ -9,6 +9,7 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/kueue"
 	"github.com/gpugate/gpugate/admission/internal/objectfile"
+	"github.com/gpugate/gpugate/internal/yamlfile"
 )
 
 // Config chooses the kinds of job and the integrations.
@@ -34,11 +35,11 @@ func Load(path string) (*Config, error) {
 	if path == "" {
 		return &Config{}, nil
 	}
-	data, err := os.ReadFile(path)
+	data, err := yamlfile.Read(path, os.Stdin, yamlfile.MaxSettingsSize)
 	if err != nil {
 		return nil, fmt.Errorf("reading the configuration: %w", err)
 	}
-	config, err := objectfile.ParseSettings[Config](path, data)
+	config, err := objectfile.ParseSettings[Config](yamlfile.Name(path), data)
 	if err != nil {
 		return nil, err
 	}

@@ -1,7 +1,5 @@
-// Package objectfile reads Kubernetes objects from files as people save them:
-// YAML or JSON, several documents or lists, in any encoding that an editor or a
-// shell's redirection leaves behind. Every error names the file, the place and
-// the cause.
+// Package objectfile reads Kubernetes objects from files as kubectl does: YAML or
+// JSON, several documents or lists. Every error names the file, the place and the cause.
 package objectfile
 
 import (
@@ -10,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
 	"regexp"
 	"strings"
 
@@ -19,18 +15,18 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/gpugate/gpugate/internal/yamlfile"
 )
 
 // MaxSize is the size of the largest file that is read, in bytes.
 const MaxSize = 128 << 20
 
 // Stdin is the path that stands for standard input.
-const Stdin = "-"
+const Stdin = yamlfile.Stdin
 
 // maxListDepth bounds lists within lists, each level of which is parsed anew.
 const maxListDepth = 8
-
-var errTooLarge = fmt.Errorf("larger than the limit of %d MiB; `gpugate snapshot` writes only what is needed", MaxSize>>20)
 
 // endlessQuantity matches the quantities that the API machinery takes hours to round.
 var endlessQuantity = regexp.MustCompile(`"\s*[+-]?[\d.]+[eE]-\d{7,}\s*"`)
@@ -63,56 +59,35 @@ func (o Object) Unstructured() (*unstructured.Unstructured, error) {
 
 // Read returns the objects of the file at path, or of stdin if the path is Stdin.
 func Read(path string, stdin io.Reader) ([]Object, error) {
-	name := path
-	if path == Stdin {
-		name = "standard input"
-	}
-	data, err := readLimited(path, stdin)
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		err = pathErr.Err
+	data, err := yamlfile.Read(path, stdin, MaxSize)
+	if errors.Is(err, yamlfile.ErrTooLarge) {
+		return nil, fmt.Errorf("%w; `gpugate snapshot` writes only what is needed", err)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, err
 	}
-	return Parse(name, data)
-}
-
-func readLimited(path string, in io.Reader) ([]byte, error) {
-	if path != Stdin {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		if info, err := file.Stat(); err == nil && info.Size() > MaxSize {
-			return nil, errTooLarge
-		}
-		in = file
-	}
-	data, err := io.ReadAll(io.LimitReader(in, MaxSize+1))
-	if len(data) > MaxSize {
-		return nil, errTooLarge
-	}
-	return data, err
+	return Parse(yamlfile.Name(path), data)
 }
 
 // Parse returns the objects in a file's content, with lists flattened. An empty
 // list is no error, but an empty file is: it is what a failed command leaves.
 func Parse(name string, data []byte) ([]Object, error) {
-	documents, err := parseDocuments(data)
+	var objects []Object
+	empty := true
+	err := yamlfile.Parse(data, func(document yamlfile.Document) error {
+		empty = false
+		found, err := flatten(fmt.Sprintf("document at line %d", document.Line), document.JSON, metav1.TypeMeta{}, 0)
+		objects = append(objects, found...)
+		return err
+	})
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	if len(documents) == 0 {
+	if empty {
 		return nil, fmt.Errorf("%s: holds no objects", name)
 	}
-	var objects []Object
-	for _, doc := range documents {
-		found, err := flatten(fmt.Sprintf("%s: document at line %d", name, doc.line), doc.content, metav1.TypeMeta{}, 0)
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, found...)
+	for i := range objects {
+		objects[i].Place = name + ": " + objects[i].Place
 	}
 	return objects, nil
 }
@@ -133,7 +108,7 @@ func flatten(place string, value []byte, implied metav1.TypeMeta, depth int) ([]
 		return flattenItems(place, value, implied, depth)
 	}
 	if !bytes.HasPrefix(value, []byte("{")) {
-		return nil, fmt.Errorf("%s: expected a Kubernetes object, as `kubectl get -o yaml` writes it, but found %s", place, excerpt(value))
+		return nil, fmt.Errorf("%s: expected a Kubernetes object, as `kubectl get -o yaml` writes it, but found %s", place, yamlfile.Excerpt(value))
 	}
 	head := header{TypeMeta: implied}
 	if err := utiljson.Unmarshal(value, &head); err != nil {
@@ -162,7 +137,7 @@ func flatten(place string, value []byte, implied metav1.TypeMeta, depth int) ([]
 		object.Name = head.Metadata.GenerateName
 	}
 	if found := endlessQuantity.Find(value); found != nil {
-		return nil, fmt.Errorf("%s: the exponent of %s is out of range", object, excerpt(found))
+		return nil, fmt.Errorf("%s: the exponent of %s is out of range", object, yamlfile.Excerpt(found))
 	}
 	return []Object{object}, nil
 }
@@ -173,11 +148,11 @@ func flattenItems(place string, list []byte, implied metav1.TypeMeta, depth int)
 	}
 	var items []json.RawMessage
 	if list != nil && json.Unmarshal(list, &items) != nil {
-		return nil, fmt.Errorf("%s: items: expected a list, but found %s", place, excerpt(list))
+		return nil, fmt.Errorf("%s: items: expected a list, but found %s", place, yamlfile.Excerpt(list))
 	}
 	var objects []Object
 	for i, item := range items {
-		if isNull(item) {
+		if string(item) == "null" {
 			continue
 		}
 		found, err := flatten(fmt.Sprintf("%s, item %d", place, i+1), item, implied, depth+1)
@@ -187,14 +162,4 @@ func flattenItems(place string, list []byte, implied metav1.TypeMeta, depth int)
 		objects = append(objects, found...)
 	}
 	return objects, nil
-}
-
-func isNull(value []byte) bool { return string(value) == "null" }
-
-func excerpt(value []byte) string {
-	const limit = 60
-	if len(value) > limit {
-		return strings.ToValidUTF8(string(value[:limit]), "") + "..."
-	}
-	return string(value)
 }

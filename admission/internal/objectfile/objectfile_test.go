@@ -1,6 +1,7 @@
 package objectfile
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,9 +10,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/encoding/unicode/utf32"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
 
 const (
@@ -50,32 +52,29 @@ func encode(e encoding.Encoding, text string) string {
 }
 
 var waysToSaveTwoNodes = map[string]string{
-	"documents":            both,
-	"CRLF":                 strings.ReplaceAll(both, "\n", "\r\n"),
-	"CR":                   strings.ReplaceAll(both, "\n", "\r"),
-	"no final line end":    strings.TrimSpace(both),
-	"BOM":                  "\ufeff" + both,
-	"BOM and JSON":         "\ufeff" + jsonA + jsonB,
-	"joined files' BOMs":   "\ufeff" + yamlA + "\ufeff---\n" + yamlB + "\x1a",
-	"PowerShell":           encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), strings.ReplaceAll(both, "\n", "\r\n")),
-	"UTF-16BE":             encode(unicode.UTF16(unicode.BigEndian, unicode.UseBOM), both),
-	"UTF-16 with no BOM":   encode(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), both),
-	"UTF-32":               encode(utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), both),
-	"Windows code page":    "# caf\xe9\n" + both,
-	"empty documents":      "---\n# Source: x\n---\n" + yamlA + "--- # next\n\n---\nnull\n---\n" + yamlB + "...\n---",
-	"directive":            "%YAML 1.1\n---\n" + both,
-	"content after marker": "--- " + jsonA + "\n--- " + jsonB,
-	"marker inside text":   yamlA + "  annotations:\n    note: |\n      ---\n      x\n---\n" + yamlB,
-	"List":                 "apiVersion: v1\nitems:\n- " + jsonA + "\n- " + jsonB + "\nkind: List\n",
-	"empty List":           "apiVersion: v1\nitems: []\nkind: List\n---\n" + both,
-	"JSON List":            "{\n\t\"kind\": \"List\",\n\t\"items\": [" + jsonA + ", " + jsonB + "]\n}\n",
-	"typed list":           `{"apiVersion": "v1", "kind": "NodeList", "items": [{"metadata": {"name": "a"}}, {"metadata": {"name": "b"}}]}`,
-	"JSON array":           "[" + jsonA + ",\n" + jsonB + "]",
-	"number with a point":  jsonA + strings.Replace(jsonB, `"name"`, `"generation": 1.0, "name"`, 1),
-	"JSON lines":           jsonA + "\n" + jsonB + "\n",
-	"flow style":           `{"apiVersion": v1, kind: Node, metadata: {name: a},}` + "\n---\n" + yamlB,
-	"text with no quotes":  both + "  labels: {rack: y, spot: no, 7: 2026-01-01}\n",
-	"overridden merge":     yamlA + "  labels: &l {x: one}\n  annotations:\n    <<: *l\n    x: two\n---\n" + yamlB,
+	"documents":           both,
+	"CRLF":                strings.ReplaceAll(both, "\n", "\r\n"),
+	"no final line end":   strings.TrimSpace(both),
+	"BOM":                 "\ufeff" + both,
+	"BOM and JSON":        "\ufeff" + jsonA + jsonB,
+	"PowerShell":          encode(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM), strings.ReplaceAll(both, "\n", "\r\n")),
+	"UTF-16BE":            encode(unicode.UTF16(unicode.BigEndian, unicode.UseBOM), both),
+	"Windows code page":   "# caf\xe9\n" + both,
+	"empty documents":     "---\n# Source: x\n---\n" + yamlA + "--- # next\n\n---\nnull\n---\n" + yamlB + "...\n---",
+	"marker inside text":  yamlA + "  annotations:\n    note: |\n      ---\n      x\n---\n" + yamlB,
+	"List":                "apiVersion: v1\nitems:\n- " + jsonA + "\n- " + jsonB + "\nkind: List\n",
+	"empty List":          "apiVersion: v1\nitems: []\nkind: List\n---\n" + both,
+	"JSON List":           "{\n\t\"kind\": \"List\",\n\t\"items\": [" + jsonA + ", " + jsonB + "]\n}\n",
+	"typed list":          `{"apiVersion": "v1", "kind": "NodeList", "items": [{"metadata": {"name": "a"}}, {"metadata": {"name": "b"}}]}`,
+	"JSON array":          "[" + jsonA + ",\n" + jsonB + "]",
+	"number with a point": jsonA + strings.Replace(jsonB, `"name"`, `"generation": 1.0, "name"`, 1),
+	"JSON and a comment":  jsonA + jsonB + "\n# the end\n",
+	"JSON after markers":  "---\n" + jsonA + "\n---\n" + jsonB,
+	"BOM after a marker":  "\ufeff" + yamlA + "---\n\ufeff" + yamlB,
+	"dates and numbers":   both + "  labels: {7: 2026-01-01}\n",
+	"JSON lines":          jsonA + "\n" + jsonB + "\n",
+	"flow style":          `{"apiVersion": v1, kind: Node, metadata: {name: a},}` + "\n---\n" + yamlB,
+	"overridden merge":    yamlA + "  labels: &l {x: one}\n  annotations:\n    <<: *l\n    x: two\n---\n" + yamlB,
 	"other kinds": both + "---\napiVersion: scheduling.volcano.sh/v1beta1\nkind: Queue\n" +
 		"---\napiVersion: v1\nkind: ConfigMap\n---\napiVersion: example.com/v1\nkind: AllowList\n",
 }
@@ -101,8 +100,12 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 var malformed = map[string]struct{ content, want string }{
 	"empty":                {"\n# nothing\n---\n", "f: holds no objects"},
-	"binary":               {"ELF\n\x01\x02", "f: line 2: has the control character 0x01"},
-	"gzip":                 {"\x1f\x8b\x08", "f: is compressed with gzip"},
+	"binary":               {"ELF\n\x01\x02", "f: document at line 1: control characters are not allowed; expected YAML or JSON text"},
+	"gzip":                 {"\x1f\x8b\x08", "expected YAML or JSON text"},
+	"UTF-16 with no BOM":   {encode(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), both), "UTF-16 with a byte order mark"},
+	"CR":                   {strings.ReplaceAll(both, "\n", "\r"), "end lines with LF or CRLF"},
+	"text after a marker":  {yamlA + "--- " + jsonB, "f: document at line 1: invalid Yaml document separator"},
+	"no as a label":        {yamlA + "  labels: {spot: no}\n", "metadata.labels.spot: found false; if it is meant as text"},
 	"a table":              {"NAME STATUS\na Ready\n", `f: document at line 1: expected a Kubernetes object, as ` + "`kubectl get -o yaml`" + ` writes it, but found "NAME STATUS a Ready"`},
 	"tab in a later one":   {both + "\tlabels: {}\n", "f: line 10: found a tab character"},
 	"wrong indent":         {both + "  labels: {}\n spec: {}\nstatus: {}\n", "f: line 11: did not find expected key"},
@@ -126,7 +129,7 @@ var malformed = map[string]struct{ content, want string }{
 	"endless quantity":     {yamlA + "status: {capacity: {cpu: '1e-999999999'}}", `(Node a): the exponent of "1e-999999999" is out of range`},
 	"map for a list":       {yamlA + "spec:\n  taints: {key: x}\n", `spec.taints: expected a list, but found {"key":"x"}`},
 	"text for a number":    {"apiVersion: batch/v1\nkind: Job\nspec: {parallelism: two}\n", `spec.parallelism: expected a whole number (int32), but found "two"`},
-	"flow with no marker":  {"{kind: A}\n{kind: B}", "did not find expected <document start>"},
+	"flow with no marker":  {"{kind: A}\n{kind: B}", "f: document at line 1: more text follows its end"},
 	"aliases without end":  {"a: &a [x, *a]", "contains itself"},
 	"lists without end":    {strings.Repeat("[", 20) + jsonA + strings.Repeat("]", 20), "lists are nested more than 8 deep"},
 }
@@ -136,6 +139,48 @@ func TestMalformedFilesNameThePlaceAndTheCause(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			if _, _, err := decodeAll(test.content); err == nil || !strings.Contains(err.Error(), test.want) {
 				t.Errorf("got  %v\nwant %s", err, test.want)
+			}
+		})
+	}
+}
+
+func TestValuesMeanWhatTheyMeanToKubectl(t *testing.T) {
+	const content = `
+apiVersion: example.com/v1
+kind: Example
+spec:
+  booleans: [yes, No, on, OFF, y, true, "yes"]
+  numbers: [0644, 0o17, 0x1f, 1_000, 1e3, 1.0, 9007199254740993]
+  texts: [2026-01-01, 1:30, 1e999999999, !!binary aGk=]
+  keys: {7: a, on: b}
+  base: &base {x: 1}
+  merged: {x: 2, <<: *base}
+`
+	var want unstructured.Unstructured
+	if err := utilyaml.NewYAMLOrJSONDecoder(strings.NewReader(content), 4096).Decode(&want); err != nil {
+		t.Fatal(err)
+	}
+	objects, err := Parse("f", []byte(content))
+	if err != nil {
+		t.Fatal(err)
+	}
+	got, err := objects[0].Unstructured()
+	if diff := cmp.Diff(&want, got); err != nil || diff != "" {
+		t.Errorf("error %v, difference:\n%s", err, diff)
+	}
+}
+
+func BenchmarkLargeMap(b *testing.B) {
+	for _, keys := range []int{4_000, 40_000} {
+		content := []byte(yamlA + "  labels:\n")
+		for i := range keys {
+			content = fmt.Appendf(content, "    key-%d: value\n", i)
+		}
+		b.Run(fmt.Sprint(keys), func(b *testing.B) {
+			for b.Loop() {
+				if _, err := Parse("f", content); err != nil {
+					b.Fatal(err)
+				}
 			}
 		})
 	}

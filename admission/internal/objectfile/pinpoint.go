@@ -11,6 +11,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+
+	"github.com/gpugate/gpugate/internal/yamlfile"
 )
 
 var (
@@ -43,7 +45,7 @@ func pinpoint(document []byte, cause error, decode func([]byte) error) error {
 	}
 	if err := try(value); err != nil && path != "" {
 		found, _ := json.Marshal(value)
-		return fmt.Errorf("%s: %s", strings.TrimPrefix(path, "."), complaint(err, excerpt(found)))
+		return fmt.Errorf("%s: %s", strings.TrimPrefix(path, "."), complaint(err, yamlfile.Excerpt(found)))
 	}
 	return cause
 }
