@@ -13,10 +13,13 @@ TOOLS := $(CACHE)/tools
 # The probe looks NVML's symbols up when it calls them, and dies at launch if they are bound sooner.
 LAZY_BINDING := $(if $(filter Linux,$(shell uname -s)),-extldflags=-Wl$(comma)-z$(comma)lazy)
 
+# go-nvml wraps every function that NVML has deprecated, and the C compiler would warn of each.
+export CGO_CFLAGS := $(or $(CGO_CFLAGS),-O2 -g) -Wno-deprecated-declarations
+
 CONTROLLER_GEN := $(TOOLS)/controller-gen-v0.23.0/controller-gen
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.12.2/golangci-lint
 
-.PHONY: build test test-e2e lint generate verify-generated help
+.PHONY: build test test-unit test-e2e lint generate verify-generated help
 
 build: ## Build gpugate, gpugate-probe and gpugate-sim into bin/.
 	go build -ldflags '$(LAZY_BINDING)' -o $(BIN)/ ./cmd/...
@@ -24,6 +27,9 @@ build: ## Build gpugate, gpugate-probe and gpugate-sim into bin/.
 test: build ## Run every test, those on a real control plane included. K8S=1.34 or 1.37 picks its version.
 	$(BIN)/gpugate-sim fetch
 	GPUGATE_BIN=$(BIN) go test -timeout 40m ./...
+
+test-unit: build ## Run the tests that need no control plane.
+	GPUGATE_BIN=$(BIN) go test -short ./...
 
 test-e2e: build ## Run only the end-to-end tests.
 	$(BIN)/gpugate-sim fetch

@@ -65,6 +65,15 @@ func Main(m *testing.M, options sandbox.Options) {
 	}
 }
 
+// SkipIfShort skips a test that needs a control plane under -short, as `make test-unit` passes it.
+// Shared, Several and Start call it; a test whose program starts the control plane calls it itself.
+func SkipIfShort(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs a control plane")
+	}
+}
+
 // Shared lends the package's cluster to a test, and starts it on first use. When the test ends,
 // every object that it added is deleted; changes to objects that were there before are not undone.
 // A subtest must not call Shared if its parent did: it calls For.
@@ -76,6 +85,7 @@ func Shared(t testing.TB) *Cluster {
 // Several is Shared for a test that needs n clusters.
 func Several(t testing.TB, n int) []*Cluster {
 	t.Helper()
+	SkipIfShort(t)
 	if shared.options == nil {
 		t.Fatal("testenv.Shared needs a TestMain that calls testenv.Main")
 	}
@@ -114,6 +124,7 @@ func addShared(ctx context.Context) error {
 // Start starts a cluster for this test alone. That takes several CPU-seconds, so prefer Shared.
 func Start(t testing.TB, options sandbox.Options) *Cluster {
 	t.Helper()
+	SkipIfShort(t)
 	c, err := start(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)

@@ -88,6 +88,7 @@ func TestExampleJobsRunOnUpAndCtrlCLeavesNothing(t *testing.T) {
 
 // startSim runs gpugate-sim away from the checkout, with a temporary directory of its own.
 func startSim(t *testing.T, args ...string) (sim *process.Process, tmp string) {
+	testenv.SkipIfShort(t)
 	testenv.Binary(t, "gpugate")
 	testenv.Binary(t, "gpugate-probe")
 	cmd := exec.Command(testenv.Binary(t, "gpugate-sim"), args...)

@@ -9,6 +9,7 @@ import (
 )
 
 func TestSimShowsAnEviction(t *testing.T) {
+	testenv.SkipIfShort(t)
 	testenv.Binary(t, "gpugate")
 	out, err := exec.CommandContext(t.Context(), testenv.Binary(t, "gpugate-sim"), "multi-cluster").CombinedOutput()
 	t.Logf("%s", out)
