@@ -42,11 +42,11 @@ func newAllocator(features structured.Features, classes classLister) *allocator 
 			}
 			return 4 + len(m.possible)/32
 		}),
-		outcomes: newMemo(memoCapacity, func(o *outcome) int {
+		outcomes: newMemo(memoCapacity, func(set *outcome) int {
 			switch {
-			case o.allocation != nil:
-				return 24 + 2*len(o.allocation.grants)
-			case o.err != nil:
+			case set.allocation != nil:
+				return 24 + 2*len(set.allocation.allocated)
+			case set.err != nil:
 				return 12
 			}
 			return 1
@@ -55,8 +55,8 @@ func newAllocator(features structured.Features, classes classLister) *allocator 
 	}
 }
 
-// order is the claims that one pod needs allocated on one node.
-type order struct {
+// claimSet is the claims that one pod needs allocated on one node.
+type claimSet struct {
 	claims   []*podClaim
 	objects  []*resourcev1.ResourceClaim
 	requests []deviceRequest
@@ -65,26 +65,26 @@ type order struct {
 	digest digest
 }
 
-func newOrder(claims []*podClaim) *order {
-	o := &order{claims: claims}
+func newClaimSet(claims []*podClaim) *claimSet {
+	set := &claimSet{claims: claims}
 	for _, claim := range claims {
 		object := &resourcev1.ResourceClaim{Spec: claim.spec}
 		object.Name = claim.name
-		o.objects = append(o.objects, object)
-		o.requests = append(o.requests, claim.requests...)
-		o.digest = o.digest.and(digestOf([3]any{claim.encoded, claim.entry != nil, claim.extended}))
+		set.objects = append(set.objects, object)
+		set.requests = append(set.requests, claim.requests...)
+		set.digest = set.digest.and(digestOf([3]any{claim.encoded, claim.entry != nil, claim.extended}))
 	}
-	for _, request := range o.requests {
+	for _, request := range set.requests {
 		// Not the sum: two requests may share a device.
-		o.least = max(o.least, request.least())
+		set.least = max(set.least, request.least())
 		for _, choice := range request {
-			o.digest = o.digest.and(choice.selector.digest).and(digestOf(choice.classSelector.expressions == nil))
+			set.digest = set.digest.and(choice.selector.digest).and(digestOf(choice.classSelector.expressions == nil))
 		}
 	}
-	return o
+	return set
 }
 
-// outcome is the answer to an order on a node. All of it is zero if the order does not fit.
+// outcome is the answer to a claimSet on a node. All of it is zero if the set does not fit.
 type outcome struct {
 	allocation *allocation
 	err        error
@@ -92,17 +92,17 @@ type outcome struct {
 }
 
 var (
-	refused = &outcome{}
+	noFit   = &outcome{}
 	gaveUp  = &outcome{timedOut: true}
 	nothing = &allocation{}
 )
 
-// allocation is what an order was given.
+// allocation is what a claimSet was given.
 type allocation struct {
-	grants []grant
+	allocated []allocatedDevice
 	// devices is what the claims from templates are charged.
 	devices deviceCounts
-	// named has the order's named claims, in order.
+	// named has the set's named claims, in order.
 	named []namedAllocation
 }
 
@@ -111,20 +111,20 @@ type namedAllocation struct {
 	devices deviceCounts
 }
 
-// answer allocates the order from the stocks, for which key stands.
-func (a *allocator) answer(ctx context.Context, o *order, node *corev1.Node, stocks []*stock, key digest) *outcome {
-	key = key.and(o.digest)
+// answer allocates the claims from the pools, for which key stands.
+func (a *allocator) answer(ctx context.Context, set *claimSet, node *corev1.Node, pools []*devicePoolState, key digest) *outcome {
+	key = key.and(set.digest)
 	if known, ok := a.outcomes.get(key); ok {
 		return known
 	}
 	if ctx.Err() != nil {
 		return gaveUp
 	}
-	result := refused
+	result := noFit
 	// Counting evaluates every selector, as the allocator will again. That pays
 	// only where the allocator could go through many combinations.
-	if small := len(o.requests) == 1 && countFree(stocks) <= 8; small || a.count(ctx, o, stocks).none() {
-		result = a.search(ctx, o, node, stocks)
+	if small := len(set.requests) == 1 && countFree(pools) <= 8; small || a.count(ctx, set, pools).none() {
+		result = a.search(ctx, set, node, pools)
 	}
 	if ctx.Err() == nil {
 		a.outcomes.put(key, result)
@@ -132,62 +132,63 @@ func (a *allocator) answer(ctx context.Context, o *order, node *corev1.Node, sto
 	return result
 }
 
-func (a *allocator) search(ctx context.Context, o *order, node *corev1.Node, stocks []*stock) *outcome {
+func (a *allocator) search(ctx context.Context, set *claimSet, node *corev1.Node, pools []*devicePoolState) *outcome {
 	var results []resourcev1.AllocationResult
 	var err error
-	state, published := inputs(stocks)
-	claims := a.withoutHopelessAlternatives(ctx, o, stocks)
-	finished := a.withinBudget(ctx, o.digest, func(ctx context.Context) bool {
+	state, published := inputs(pools)
+	claims := a.withoutInfeasibleAlternatives(ctx, set, pools)
+	finished := a.withinBudget(ctx, set.digest, func(ctx context.Context) bool {
 		var upstream structured.Allocator
-		if upstream, err = structured.NewAllocator(ctx, a.features, state, a.classes, published, a.programs); err == nil {
+		upstream, err = structured.NewAllocator(ctx, a.features, state, a.classes, published, a.programs)
+		if err == nil {
 			results, err = upstream.Allocate(ctx, node, claims)
 		}
 		return len(results) > 0
 	})
 	switch {
 	case len(results) > 0:
-		return &outcome{allocation: a.newAllocation(o, results, stocks)}
+		return &outcome{allocation: a.newAllocation(set, results, pools)}
 	case !finished:
 		return gaveUp
 	case err != nil:
 		return &outcome{err: err}
 	}
-	return refused
+	return noFit
 }
 
-// inputs puts stocks in the upstream allocator's terms.
-func inputs(stocks []*stock) (structured.AllocatedState, []*resourcev1.ResourceSlice) {
+// inputs puts pools in the upstream allocator's terms.
+func inputs(pools []*devicePoolState) (structured.AllocatedState, []*resourcev1.ResourceSlice) {
 	state := structured.AllocatedState{
 		AllocatedDevices:         sets.New[structured.DeviceID](),
 		AllocatedSharedDeviceIDs: sets.New[structured.SharedDeviceID](),
 		AggregatedCapacity:       structured.NewConsumedCapacityCollection(),
 	}
 	var published []*resourcev1.ResourceSlice
-	for _, s := range stocks {
+	for _, s := range pools {
 		published = append(published, s.pool.slices...)
-		for _, g := range s.grants {
-			id := structured.MakeDeviceID(g.pool.driver, g.pool.name, g.device)
-			if !g.shared {
+		for _, device := range s.allocated {
+			id := structured.MakeDeviceID(device.pool.driver, device.pool.name, device.name)
+			if !device.shared {
 				state.AllocatedDevices.Insert(id)
 				continue
 			}
 			state.AllocatedSharedDeviceIDs.Insert(structured.MakeSharedDeviceID(id, nil))
-			if g.consumed != nil {
-				state.AggregatedCapacity.Insert(structured.NewDeviceConsumedCapacity(id, g.consumed))
+			if device.consumed != nil {
+				state.AggregatedCapacity.Insert(structured.NewDeviceConsumedCapacity(id, device.consumed))
 			}
 		}
 	}
 	return state, published
 }
 
-func (a *allocator) newAllocation(o *order, results []resourcev1.AllocationResult, stocks []*stock) *allocation {
+func (a *allocator) newAllocation(set *claimSet, results []resourcev1.AllocationResult, pools []*devicePoolState) *allocation {
 	find := func(id poolID) *pool {
-		return stocks[slices.IndexFunc(stocks, func(s *stock) bool { return s.pool.id == id })].pool
+		return pools[slices.IndexFunc(pools, func(s *devicePoolState) bool { return s.pool.id == id })].pool
 	}
 	got := &allocation{}
-	for i, claim := range o.claims {
+	for i, claim := range set.claims {
 		result := &results[i]
-		got.grants = append(got.grants, a.grantsOf(result)...)
+		got.allocated = append(got.allocated, a.allocatedDevices(result)...)
 		switch {
 		case claim.entry != nil:
 			got.named = append(got.named, namedAllocation{compileNodeSelector(result.NodeSelector), charge(nil, claim.requests, result, find)})

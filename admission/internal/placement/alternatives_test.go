@@ -7,7 +7,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 )
 
-func TestAHopelessAlternativeDoesNotHideTheNext(t *testing.T) {
+func TestAnInfeasibleAlternativeDoesNotHideTheNext(t *testing.T) {
 	orTwo := func(first string) *resourcev1.ResourceClaimTemplate {
 		return template(fmt.Sprintf(`requests: [{name: r, firstAvailable: [
 			{name: many, deviceClassName: gpu.nvidia.com, %s}, {name: few, deviceClassName: gpu.nvidia.com, count: 2}]}]`, first))

@@ -42,13 +42,13 @@ func ninetyPercent(node int) int {
 	return 8
 }
 
-// upstreamFor builds the scheduler's allocator over the rooms' slices.
-func upstreamFor(b *testing.B, c *Cluster, rooms ...*room) structured.Allocator {
-	var stocks []*stock
-	for _, r := range rooms {
-		stocks = append(stocks, r.stocks...)
+// upstreamFor builds the scheduler's allocator over the nodes' slices.
+func upstreamFor(b *testing.B, c *Cluster, nodes ...*nodeInfo) structured.Allocator {
+	var pools []*devicePoolState
+	for _, r := range nodes {
+		pools = append(pools, r.pools...)
 	}
-	state, published := inputs(stocks)
+	state, published := inputs(pools)
 	upstream, err := structured.NewAllocator(b.Context(), c.features.allocator, state, c.allocator.classes, published, c.allocator.programs)
 	if err != nil {
 		b.Fatal(err)
@@ -75,7 +75,8 @@ func place(b *testing.B, view *View, request Request, wantFit bool) *Result {
 func forgetAnswers(c *Cluster) {
 	clear(c.allocator.outcomes.young)
 	clear(c.allocator.matches.young)
-	c.allocator.outcomes.size, c.allocator.matches.size = 0, 0
+	c.allocator.outcomes.size = 0
+	c.allocator.matches.size = 0
 }
 
 // BenchmarkDecision places one 8-GPU pod. Its baseline is one allocator over all slices, asked about each node.
@@ -84,9 +85,9 @@ func BenchmarkDecision(b *testing.B) {
 	var baseline time.Duration
 	b.Run("baseline", func(b *testing.B) {
 		claims := []*resourcev1.ResourceClaim{fixture.Claim("claim", gpuClass, 8)}
-		upstream := upstreamFor(b, c, c.snapshot.order...)
+		upstream := upstreamFor(b, c, c.snapshot.sorted...)
 		for b.Loop() {
-			for _, r := range c.snapshot.order {
+			for _, r := range c.snapshot.sorted {
 				allocateWholeNode(b, upstream, r.node, claims)
 			}
 		}

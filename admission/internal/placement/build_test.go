@@ -59,7 +59,8 @@ func newTestCluster(items ...any) *Cluster { return newClusterWith(newestFeature
 func newClusterWith(features Features, items ...any) *Cluster {
 	c := NewCluster(features)
 	// No test may depend on the machine's speed.
-	c.allocator.callDeadline, c.allocator.placeDeadline = 1<<50, 1<<50
+	c.allocator.callDeadline = 1 << 50
+	c.allocator.placeDeadline = 1 << 50
 	for _, object := range objects(items...) {
 		set(c, object)
 	}
@@ -114,7 +115,8 @@ func podOf(spec string, options ...fixture.JobOption) *corev1.Pod {
 }
 
 func bound(name, node string, pod *corev1.Pod) *corev1.Pod {
-	pod.Name, pod.Spec.NodeName = name, node
+	pod.Name = name
+	pod.Spec.NodeName = node
 	return pod
 }
 
@@ -156,10 +158,10 @@ func running(name, owner, node string, gpus ...int) (*corev1.Pod, *resourcev1.Re
 }
 
 // nodesOf lists a plan's nodes, sorted.
-func nodesOf(slots []Assignment) string {
+func nodesOf(assignments []Assignment) string {
 	var names []string
-	for _, slot := range slots {
-		names = append(names, slot.Node)
+	for _, assignment := range assignments {
+		names = append(names, assignment.Node)
 	}
 	slices.Sort(names)
 	return strings.Join(names, " ")

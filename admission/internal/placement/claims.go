@@ -14,17 +14,17 @@ import (
 
 // claimEntry is a real ResourceClaim.
 type claimEntry struct {
-	key    types.NamespacedName
-	object *resourcev1.ResourceClaim
-	grants []grant
+	key       types.NamespacedName
+	object    *resourcev1.ResourceClaim
+	allocated []allocatedDevice
 	// pods use the allocation. It is empty if anything but pods does.
 	pods []types.NamespacedName
 }
 
-// grant is one device, or a share of it, given to a claim.
-type grant struct {
+// allocatedDevice is one device, or a share of it, given to a claim.
+type allocatedDevice struct {
 	pool     poolID
-	device   string
+	name     string
 	shared   bool
 	consumed map[resourcev1.QualifiedName]resource.Quantity
 }
@@ -47,7 +47,7 @@ func (c *Cluster) replaceClaim(key types.NamespacedName, claim *resourcev1.Resou
 		matters = matters || mattersToOthers(claim)
 		entry := &claimEntry{key: key, object: claim}
 		if claim.Status.Allocation != nil {
-			entry.grants = c.allocator.grantsOf(claim.Status.Allocation)
+			entry.allocated = c.allocator.allocatedDevices(claim.Status.Allocation)
 			entry.pods = podsUsing(claim)
 		}
 		c.linkClaim(entry)
@@ -91,8 +91,8 @@ func podsUsing(claim *resourcev1.ResourceClaim) []types.NamespacedName {
 
 func (c *Cluster) linkClaim(claim *claimEntry) {
 	c.claims[claim.key] = claim
-	for _, g := range claim.grants {
-		if pool := c.poolEntry(g.pool); !slices.Contains(pool.claims, claim) {
+	for _, device := range claim.allocated {
+		if pool := c.poolEntry(device.pool); !slices.Contains(pool.claims, claim) {
 			pool.claims = append(pool.claims, claim)
 		}
 	}
@@ -106,14 +106,15 @@ func (c *Cluster) unlinkClaim(claim *claimEntry) {
 	c.touchClaim(claim)
 	delete(c.claims, claim.key)
 	c.abandoned.Delete(claim)
-	for _, g := range claim.grants {
-		if pool := c.pools[g.pool]; pool != nil {
+	for _, device := range claim.allocated {
+		if pool := c.pools[device.pool]; pool != nil {
 			pool.claims = without(pool.claims, claim)
 			c.forgetIfUnused(pool)
 		}
 	}
 	for _, pod := range claim.pods {
-		if c.claimsOf[pod] = without(c.claimsOf[pod], claim); len(c.claimsOf[pod]) == 0 {
+		c.claimsOf[pod] = without(c.claimsOf[pod], claim)
+		if len(c.claimsOf[pod]) == 0 {
 			delete(c.claimsOf, pod)
 		}
 	}
@@ -126,9 +127,9 @@ func (c *Cluster) touchClaim(claim *claimEntry) {
 	if len(claim.pods) > 0 && !slices.ContainsFunc(claim.pods, func(pod types.NamespacedName) bool { return c.pods[pod] != nil }) {
 		c.abandoned.Insert(claim)
 	}
-	for _, g := range claim.grants {
-		entry := c.pools[g.pool]
-		entry.stock = nil
+	for _, device := range claim.allocated {
+		entry := c.pools[device.pool]
+		entry.state = nil
 		if entry.pool != nil && entry.pool.node != "" {
 			c.touch(entry.pool.node)
 		}
@@ -139,18 +140,19 @@ func (c *Cluster) touchClaim(claim *claimEntry) {
 // pods have all ended or are gone. Kubernetes is about to free such a claim.
 func (c *Cluster) HasAbandonedClaims() bool { return len(c.abandoned) > 0 }
 
-// grantsOf lists what an allocation occupies. Admin access occupies nothing.
-func (a *allocator) grantsOf(allocation *resourcev1.AllocationResult) []grant {
-	grants := make([]grant, 0, len(allocation.Devices.Results))
+// allocatedDevices lists what an allocation occupies. Admin access occupies nothing.
+func (a *allocator) allocatedDevices(allocation *resourcev1.AllocationResult) []allocatedDevice {
+	allocated := make([]allocatedDevice, 0, len(allocation.Devices.Results))
 	for _, result := range allocation.Devices.Results {
 		if ptr.Deref(result.AdminAccess, false) {
 			continue
 		}
-		g := grant{pool: poolID{result.Driver, result.Pool}, device: result.Device}
+		device := allocatedDevice{pool: poolID{result.Driver, result.Pool}, name: result.Device}
 		if result.ShareID != nil && a.features.ConsumableCapacity {
-			g.shared, g.consumed = true, result.ConsumedCapacity
+			device.shared = true
+			device.consumed = result.ConsumedCapacity
 		}
-		grants = append(grants, g)
+		allocated = append(allocated, device)
 	}
-	return grants
+	return allocated
 }

@@ -6,8 +6,8 @@
 // may be shared, and must not be modified either.
 //
 // The Cluster only indexes objects and notes which nodes they touch. Before a
-// decision, each touched node is summed up anew as an immutable room. A search
-// then tries plans on copies of the few rooms that it changes.
+// decision, each touched node is summed up anew as an immutable node. A search
+// then tries plans on copies of the few nodes that it changes.
 package placement
 
 import (
@@ -29,11 +29,11 @@ type Cluster struct {
 	classifier nodestate.Classifier
 	allocator  *allocator
 
-	nodes      map[string]*nodeEntry
-	namespaces map[string]map[string]string
-	pods       map[types.NamespacedName]*podEntry
-	owners     map[types.UID]*ownerEntry
-	booked     sets.Set[string] // nodes with reserved slots
+	nodes        map[string]*nodeEntry
+	namespaces   map[string]map[string]string
+	pods         map[types.NamespacedName]*podEntry
+	owners       map[types.UID]*ownerEntry
+	plannedNodes sets.Set[string] // nodes with reserved assignments
 
 	slices map[string]poolID
 	pools  map[poolID]*poolEntry
@@ -41,7 +41,7 @@ type Cluster struct {
 	spanning []*poolEntry
 	rules    map[string]*resourcev1.DeviceTaintRule
 	classes  map[string]*resourcev1.DeviceClass
-	// sharesByDefault remembers, until the next epoch, which classes may grant
+	// sharesByDefault remembers, until classesVersion changes, which classes may allocate
 	// part of a device to a request that does not ask for one.
 	sharesByDefault map[string]bool
 
@@ -56,15 +56,15 @@ type Cluster struct {
 	volumeClaims map[types.NamespacedName]*corev1.PersistentVolumeClaim
 
 	// version counts all changes. The others are its value at the last change of one kind.
-	version   uint64
-	epoch     uint64 // what every demand depends on: classes and spanning pools
-	catalog   uint64 // what some demand may depend on: the above, templates and volumes
-	inventory uint64 // nodes and devices, whatever their load
+	version           uint64
+	classesVersion    uint64 // what every resolved pod depends on: classes and spanning pools
+	referencesVersion uint64 // what some resolved pod may depend on: the above, templates and volumes
+	inventoryVersion  uint64 // nodes and devices, whatever their load
 
 	snapshot *snapshot
 	dirty    sets.Set[string]
-	// refitted is what TakeRefitted returns next.
-	refitted sets.Set[string]
+	// changedNodes is what TakeRefitted returns next.
+	changedNodes sets.Set[string]
 }
 
 // NewCluster returns an empty table.
@@ -75,7 +75,7 @@ func NewCluster(features Features) *Cluster {
 		namespaces:      map[string]map[string]string{},
 		pods:            map[types.NamespacedName]*podEntry{},
 		owners:          map[types.UID]*ownerEntry{},
-		booked:          sets.New[string](),
+		plannedNodes:    sets.New[string](),
 		slices:          map[string]poolID{},
 		pools:           map[poolID]*poolEntry{},
 		rules:           map[string]*resourcev1.DeviceTaintRule{},
@@ -88,9 +88,9 @@ func NewCluster(features Features) *Cluster {
 		volumes:         map[string]*corev1.PersistentVolume{},
 		volumeClaims:    map[types.NamespacedName]*corev1.PersistentVolumeClaim{},
 		version:         1,
-		snapshot:        &snapshot{rooms: map[string]*room{}},
+		snapshot:        &snapshot{nodes: map[string]*nodeInfo{}},
 		dirty:           sets.New[string](),
-		refitted:        sets.New[string](),
+		changedNodes:    sets.New[string](),
 	}
 	c.allocator = newAllocator(features.allocator, c.classes)
 	return c
@@ -123,17 +123,17 @@ func (c *Cluster) update(obj runtime.Object, exists bool) bool {
 	case *resourcev1.DeviceTaintRule:
 		return c.replaceRule(obj.Name, orNil(obj, exists))
 	case *resourcev1.DeviceClass:
-		return replace(c.classes, obj.Name, orNil(obj, exists), c.newEpoch, func(class *resourcev1.DeviceClass) any {
+		return replace(c.classes, obj.Name, orNil(obj, exists), c.touchClasses, func(class *resourcev1.DeviceClass) any {
 			return []any{class.Spec.Selectors, class.Spec.ExtendedResourceName, class.CreationTimestamp}
 		})
 	case *resourcev1.ResourceClaimTemplate:
-		return replace(c.templates, keyOf(obj), orNil(newClaimSpec(&obj.Spec.Spec), exists), c.touchCatalog,
+		return replace(c.templates, keyOf(obj), orNil(newClaimSpec(&obj.Spec.Spec), exists), c.touchReferences,
 			func(spec *claimSpec) any { return spec.encoded })
 	case *corev1.PersistentVolume:
-		return replace(c.volumes, obj.Name, orNil(obj, exists), c.touchCatalog,
+		return replace(c.volumes, obj.Name, orNil(obj, exists), c.touchReferences,
 			func(volume *corev1.PersistentVolume) any { return volume.Spec.NodeAffinity })
 	case *corev1.PersistentVolumeClaim:
-		return replace(c.volumeClaims, keyOf(obj), orNil(obj, exists), c.touchCatalog, func(claim *corev1.PersistentVolumeClaim) any {
+		return replace(c.volumeClaims, keyOf(obj), orNil(obj, exists), c.touchReferences, func(claim *corev1.PersistentVolumeClaim) any {
 			return []any{claim.Spec.VolumeName, claim.DeletionTimestamp != nil}
 		})
 	}
@@ -185,17 +185,17 @@ func (c *Cluster) namespaceLabels(name string) map[string]string {
 	return map[string]string{corev1.LabelMetadataName: name}
 }
 
-// touchCatalog notes that pods may now resolve differently, those of slots included.
-func (c *Cluster) touchCatalog() {
+// touchReferences notes that pods may now resolve differently, those of assignments included.
+func (c *Cluster) touchReferences() {
 	c.version++
-	c.catalog = c.version
-	for name := range c.booked {
+	c.referencesVersion = c.version
+	for name := range c.plannedNodes {
 		c.touch(name)
 	}
 }
 
-func (c *Cluster) newEpoch() {
-	c.touchCatalog()
-	c.epoch = c.version
+func (c *Cluster) touchClasses() {
+	c.touchReferences()
+	c.classesVersion = c.version
 	clear(c.sharesByDefault)
 }

@@ -72,9 +72,9 @@ func TestUsage(t *testing.T) {
 		return slice("a-"+fixture.GPUDriver, "a", "nodeName: a, "+devices("allowMultipleAllocations: true, capacity: {memory: {value: 80Gi, "+policy+"}}"))
 	}
 	for name, c := range map[string]struct {
-		cluster             []runtime.Object
-		pod                 *corev1.Pod
-		least, likely, slot string
+		cluster               []runtime.Object
+		pod                   *corev1.Pod
+		least, likely, placed string
 	}{
 		"template": {nil, gpuPod(2), "devices: {GPU: 2}", "devices: {GPU: 2}", "devices: {GPU: 2}"},
 		"All":      {objects(exactly("allocationMode: All")), customPod(), "devices: {GPU: 1}", "devices: {GPU: 1}", "devices: {GPU: 4}"},
@@ -95,7 +95,7 @@ func TestUsage(t *testing.T) {
 			if err != nil || !result.Fits || needs.Key == "" {
 				t.Fatalf("needs %v, error %v, %s", needs, err, result.Message())
 			}
-			want := []v1alpha1.Usage{usageOf(c.least), usageOf(c.likely), usageOf(c.slot)}
+			want := []v1alpha1.Usage{usageOf(c.least), usageOf(c.likely), usageOf(c.placed)}
 			if diff := cmp.Diff(want, []v1alpha1.Usage{needs.Least, needs.Likely, result.Assignments[0].Usage}); diff != "" {
 				t.Errorf("least, likely and placed (-want +got):\n%s", diff)
 			}

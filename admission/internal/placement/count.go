@@ -9,17 +9,17 @@ import (
 	"k8s.io/utils/ptr"
 )
 
-// count looks for a reason that the order cannot fit which takes no search. It
+// count looks for a reason that the claims cannot fit which takes no search. It
 // can only reject: partitions, capacity and constraints are left to the allocator.
-func (a *allocator) count(ctx context.Context, o *order, stocks []*stock) miss {
-	for _, request := range o.requests {
-		var nearest miss
+func (a *allocator) count(ctx context.Context, set *claimSet, pools []*devicePoolState) fitError {
+	for _, request := range set.requests {
+		var nearest fitError
 		for i := range request {
-			m := a.countChoice(ctx, &request[i], stocks)
-			if i == 0 || m.none() || m.nearerThan(nearest) {
-				nearest = m
+			misfit := a.countChoice(ctx, &request[i], pools)
+			if i == 0 || misfit.none() || misfit.nearerThan(nearest) {
+				nearest = misfit
 			}
-			if m.none() {
+			if misfit.none() {
 				break
 			}
 		}
@@ -27,23 +27,23 @@ func (a *allocator) count(ctx context.Context, o *order, stocks []*stock) miss {
 			return nearest
 		}
 	}
-	return a.countTogether(ctx, o, stocks)
+	return a.countTogether(ctx, set, pools)
 }
 
-func (a *allocator) countChoice(ctx context.Context, c *choice, stocks []*stock) miss {
+func (a *allocator) countChoice(ctx context.Context, c *choice, pools []*devicePoolState) fitError {
 	var possible, untainted, free int64
 	taint := ""
-	for _, s := range stocks {
+	for _, s := range pools {
 		found := a.match(ctx, c.selector, s.pool)
 		if found.timedOut {
-			return miss{}
+			return fitError{}
 		}
 		for i, device := range s.pool.devices {
 			if !found.allows(i) {
 				continue
 			}
 			possible++
-			if key := a.fencedBy(device, c); key != "" {
+			if key := a.blockingTaint(device, c); key != "" {
 				taint = key
 				continue
 			}
@@ -53,32 +53,34 @@ func (a *allocator) countChoice(ctx context.Context, c *choice, stocks []*stock)
 			}
 		}
 	}
-	m := miss{cause: fewDevices, subject: c.class, need: int64(c.count), have: free}
+	misfit := fitError{cause: fewDevices, subject: c.class, need: int64(c.count), have: free}
 	if c.all && !c.share {
-		m.need = max(m.need, possible)
+		misfit.need = max(misfit.need, possible)
 	}
 	switch {
-	case free >= m.need:
-		return miss{}
-	case possible < m.need && slices.ContainsFunc(stocks, func(s *stock) bool { return !s.pool.complete }):
-		m.cause = incompletePool
+	case free >= misfit.need:
+		return fitError{}
+	case possible < misfit.need && slices.ContainsFunc(pools, func(s *devicePoolState) bool { return !s.pool.complete }):
+		misfit.cause = incompletePool
 	case possible == 0:
-		m.cause = noDevices
-		if slices.ContainsFunc(stocks, func(s *stock) bool { return a.match(ctx, c.classSelector, s.pool).matched > 0 }) {
-			m.cause = noneSelected
+		misfit.cause = noDevices
+		if slices.ContainsFunc(pools, func(s *devicePoolState) bool { return a.match(ctx, c.classSelector, s.pool).matched > 0 }) {
+			misfit.cause = noneSelected
 		}
-	case possible < m.need:
-		m.cause, m.have = smallNode, possible
-	case untainted < m.need:
-		m.cause, m.detail = taintedDevices, taint
+	case possible < misfit.need:
+		misfit.cause = smallNode
+		misfit.have = possible
+	case untainted < misfit.need:
+		misfit.cause = taintedDevices
+		misfit.detail = taint
 	}
-	return m
+	return misfit
 }
 
 // countTogether adds up the requests for one class, which compete for its devices.
-func (a *allocator) countTogether(ctx context.Context, o *order, stocks []*stock) miss {
+func (a *allocator) countTogether(ctx context.Context, set *claimSet, pools []*devicePoolState) fitError {
 	var choices []*choice
-	for _, request := range o.requests {
+	for _, request := range set.requests {
 		if len(request) == 1 && !request[0].admin {
 			choices = append(choices, &request[0])
 		}
@@ -86,36 +88,36 @@ func (a *allocator) countTogether(ctx context.Context, o *order, stocks []*stock
 	for len(choices) > 1 {
 		class := choices[0].class
 		inClass := func(c *choice) bool { return c.class == class }
-		m := miss{cause: fewDevices, subject: class}
+		misfit := fitError{cause: fewDevices, subject: class}
 		useful := map[*resourcev1.Device]bool{}
 		for _, c := range choices {
 			if !inClass(c) {
 				continue
 			}
-			m.need += int64(c.count)
-			for _, s := range stocks {
+			misfit.need += int64(c.count)
+			for _, s := range pools {
 				found := a.match(ctx, c.selector, s.pool)
 				for i, device := range s.pool.devices {
-					if s.taken[i] || !found.allows(i) || a.fencedBy(device, c) != "" {
+					if s.taken[i] || !found.allows(i) || a.blockingTaint(device, c) != "" {
 						continue
 					}
 					if !useful[device] || ptr.Deref(device.AllowMultipleAllocations, false) {
 						useful[device] = true
-						m.have++
+						misfit.have++
 					}
 				}
 			}
 		}
-		if m.have < m.need {
-			return m
+		if misfit.have < misfit.need {
+			return misfit
 		}
 		choices = slices.DeleteFunc(choices, inClass)
 	}
-	return miss{}
+	return fitError{}
 }
 
-// fencedBy returns the key of a taint that keeps the choice off the device.
-func (a *allocator) fencedBy(device *resourcev1.Device, c *choice) string {
+// blockingTaint returns the key of a taint that keeps the choice off the device.
+func (a *allocator) blockingTaint(device *resourcev1.Device, c *choice) string {
 	if !a.features.DeviceTaints {
 		return ""
 	}

@@ -127,14 +127,15 @@ func TestRelabelledNodeReachesOtherDevices(t *testing.T) {
 		return fmt.Sprintf("nodeSelector: {nodeSelectorTerms: [{matchExpressions: [{key: rack, operator: In, values: ['%d']}]}]}", rack)
 	}
 	c := newTestCluster(basics(), gpuNode("a", 0, "rack=1"), slice("s", "p", "perDeviceNodeSelection: true, "+devices(inRack(1), inRack(2), inRack(2))))
-	wantRoom(t, c.View(), gpuPod(2), "")
+	wantFits(t, c.View(), gpuPod(2), "")
 	c.Set(gpuNode("a", 0, "rack=2").Node())
-	wantRoom(t, c.View(), gpuPod(2), "a")
+	wantFits(t, c.View(), gpuPod(2), "a")
 }
 
 func providing(name string, age time.Duration) *resourcev1.DeviceClass {
 	class := fixture.DeviceClass(name)
-	class.Spec.ExtendedResourceName, class.CreationTimestamp = new(fixture.GPUResource), metav1.NewTime(time.Unix(1e9, 0).Add(-age))
+	class.Spec.ExtendedResourceName = new(fixture.GPUResource)
+	class.CreationTimestamp = metav1.NewTime(time.Unix(1e9, 0).Add(-age))
 	return class
 }
 

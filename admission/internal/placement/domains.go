@@ -6,109 +6,111 @@ import (
 	"slices"
 )
 
-// group is the candidate rooms that have one value of a label, in the order to try them.
+// group is the candidate nodes that have one value of a label, in the order to try them.
 type group struct {
 	value   string
-	rooms   []*room
+	nodes   []*nodeInfo
 	rank    int
 	devices int
 	cpu     int64
 }
 
-func (s *search) placeInDomains(ctx context.Context) *trial {
-	rooms := s.candidates()
+func (s *search) placeInDomains(ctx context.Context) *candidatePlan {
+	nodes := s.candidates()
 	if s.RequireSame == "" {
-		return s.placePreferring(ctx, rooms)
+		return s.placePreferring(ctx, nodes)
 	}
-	groups := s.groupBy(s.RequireSame, rooms)
+	groups := s.groupBy(s.RequireSame, nodes)
 	if s.Domain != "" {
 		groups = slices.DeleteFunc(groups, func(g *group) bool { return g.value != s.Domain })
 	}
-	best := bestOf(groups, func(g *group) *trial {
-		t := s.placePreferring(ctx, g.rooms)
-		t.domain = &g.value
-		return t
+	best := bestOf(groups, func(g *group) *candidatePlan {
+		plan := s.placePreferring(ctx, g.nodes)
+		plan.domain = &g.value
+		return plan
 	})
 	if best == nil {
-		return s.newTrial()
+		return s.newPlan()
 	}
 	return best
 }
 
-func (s *search) placePreferring(ctx context.Context, rooms []*room) *trial {
+func (s *search) placePreferring(ctx context.Context, nodes []*nodeInfo) *candidatePlan {
 	if s.PreferSame == "" || s.PreferSame == s.RequireSame {
-		return s.placeOn(ctx, rooms)
+		return s.placeOn(ctx, nodes)
 	}
-	groups := s.groupBy(s.PreferSame, rooms)
+	groups := s.groupBy(s.PreferSame, nodes)
 	first := func(g *group) bool { return s.RequireSame == "" && s.Domain != "" && g.value == s.Domain }
 	if i := slices.IndexFunc(groups, first); i >= 0 {
-		if t := s.placeOn(ctx, groups[i].rooms); t.complete() {
-			return t
+		if plan := s.placeOn(ctx, groups[i].nodes); plan.complete() {
+			return plan
 		}
 	}
-	best := bestOf(groups, func(g *group) *trial { return s.placeOn(ctx, g.rooms) })
+	best := bestOf(groups, func(g *group) *candidatePlan { return s.placeOn(ctx, g.nodes) })
 	if best != nil && best.complete() {
 		return best
 	}
 
-	// No domain holds them all. Taking the roomiest first makes for few domains.
+	// No domain holds them all. Taking those with the most free devices first makes for few domains.
 	slices.SortStableFunc(groups, func(a, b *group) int {
 		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(b.devices, a.devices), cmp.Compare(b.cpu, a.cpu))
 	})
-	position := map[*room]int{}
+	position := map[*nodeInfo]int{}
 	for i, g := range groups {
-		for _, r := range g.rooms {
-			if position[r] = i - len(groups); first(g) {
-				position[r] = -len(groups) - 1
+		for _, info := range g.nodes {
+			position[info] = i - len(groups)
+			if first(g) {
+				position[info] = -len(groups) - 1
 			}
 		}
 	}
-	rooms = slices.Clone(rooms)
-	slices.SortStableFunc(rooms, func(a, b *room) int {
+	nodes = slices.Clone(nodes)
+	slices.SortStableFunc(nodes, func(a, b *nodeInfo) int {
 		return cmp.Or(cmp.Compare(a.tier, b.tier), cmp.Compare(position[a], position[b]))
 	})
-	spread := s.placeOn(ctx, rooms)
-	if best != nil && best.fits() && len(best.slots) >= len(spread.slots) {
+	spread := s.placeOn(ctx, nodes)
+	if best != nil && best.fits() && len(best.assignments) >= len(spread.assignments) {
 		return best
 	}
 	return spread
 }
 
 // bestOf tries the groups in order, until a plan cannot be bettered.
-func bestOf(groups []*group, try func(*group) *trial) *trial {
-	var best *trial
+func bestOf(groups []*group, try func(*group) *candidatePlan) *candidatePlan {
+	var best *candidatePlan
 	for _, g := range groups {
-		if t := try(g); t.betterThan(best) {
-			best = t
+		if plan := try(g); plan.betterThan(best) {
+			best = plan
 		}
-		if best.complete() && best.nodes[Starting]+best.nodes[New] == 0 {
+		if best.complete() && best.nodesUsed[Starting]+best.nodesUsed[New] == 0 {
 			break
 		}
 	}
 	return best
 }
 
-// groupBy groups the rooms that have the label and could take some pod. The
+// groupBy groups the nodes that have the label and could take some pod. The
 // best ranked group comes first, and then the one with the least to spare.
-func (s *search) groupBy(label string, rooms []*room) []*group {
+func (s *search) groupBy(label string, nodes []*nodeInfo) []*group {
 	var groups []*group
 	byValue := map[string]*group{}
-	for _, r := range rooms {
-		value, ok := r.node.Labels[label]
-		if !ok || !slices.ContainsFunc(s.sets, func(set *podSet) bool { return s.checkNode(set, r).none() }) {
+	for _, info := range nodes {
+		value, ok := info.node.Labels[label]
+		if !ok || !slices.ContainsFunc(s.sets, func(set *podSet) bool { return s.checkNode(set, info).none() }) {
 			continue
 		}
 		g := byValue[value]
 		if g == nil {
 			g = &group{value: value}
 			if s.Rank != nil {
-				g.rank = s.Rank(r.node)
+				g.rank = s.Rank(info.node)
 			}
-			byValue[value], groups = g, append(groups, g)
+			byValue[value] = g
+			groups = append(groups, g)
 		}
-		g.rooms = append(g.rooms, r)
-		g.devices += r.freeDevices
-		g.cpu += r.freeCPU
+		g.nodes = append(g.nodes, info)
+		g.devices += info.freeDevices
+		g.cpu += info.freeCPU
 	}
 	slices.SortFunc(groups, func(a, b *group) int {
 		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.devices, b.devices), cmp.Compare(a.cpu, b.cpu), cmp.Compare(a.value, b.value))

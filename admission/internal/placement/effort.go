@@ -82,7 +82,8 @@ type stepCounter struct {
 }
 
 func (c *stepCounter) Err() error {
-	if c.steps++; c.steps > c.limit {
+	c.steps++
+	if c.steps > c.limit {
 		c.cancel()
 	}
 	return c.Context.Err()

@@ -9,7 +9,8 @@ func (c *Cluster) NeedsElsewhere(pod *Pod) (*Needs, error) {
 		return nil, pod.err
 	}
 	needs := &Needs{}
-	needs.Least.Resources, needs.Likely.Resources = pod.requestList, pod.requestList
+	needs.Least.Resources = pod.requestList
+	needs.Likely.Resources = pod.requestList
 	for _, reference := range pod.object.Spec.ResourceClaims {
 		name := reference.ResourceClaimTemplateName
 		if name == nil {

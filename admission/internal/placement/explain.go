@@ -23,46 +23,46 @@ func (r *Result) Message() string {
 	if r.Invalid != nil {
 		return strings.ReplaceAll(r.Invalid.Error(), "\n", "; ")
 	}
-	t := r.best
-	if t == nil {
+	plan := r.best
+	if plan == nil {
 		return ""
 	}
-	message := fmt.Sprintf("%d of %d %s", len(t.slots), t.pods, plural(t.pods, "pod"))
-	if t.pods == 1 {
+	message := fmt.Sprintf("%d of %d %s", len(plan.assignments), plan.pods, plural(plan.pods, "pod"))
+	if plan.pods == 1 {
 		message += " fits"
 	} else {
 		message += " fit"
 	}
-	if t.domain != nil && len(t.slots) > 0 {
-		message += fmt.Sprintf(" in %s=%s", t.RequireSame, *t.domain)
+	if plan.domain != nil && len(plan.assignments) > 0 {
+		message += fmt.Sprintf(" in %s=%s", plan.RequireSame, *plan.domain)
 	}
-	if t.complete() {
+	if plan.complete() {
 		return message
 	}
-	set := t.unfinished()
-	if !t.fits() && set.Min < set.Count {
+	set := plan.unfinished()
+	if !plan.fits() && set.Min < set.Count {
 		message += fmt.Sprintf(", and it takes %d to start", set.Min)
 	}
-	if len(t.sets) > 1 {
+	if len(plan.sets) > 1 {
 		message += fmt.Sprintf("; no room for %q", set.Name)
 	}
 	ctx, cancel := r.explaining()
 	defer cancel()
-	return message + "; " + t.survey(ctx, set)
+	return message + "; " + plan.explainNodes(ctx, set)
 }
 
 // WhyNot says why a node, real or assumed, takes no further pod, as in "has no
 // gpu.nvidia.com devices". It is empty if every pod was placed, the job could not
 // be judged at all, or there is no such node. Call it before the Cluster or the View changes.
 func (r *Result) WhyNot(node string) string {
-	t := r.best
-	if t == nil || t.complete() || t.snapshot.room(node) == nil {
+	plan := r.best
+	if plan == nil || plan.complete() || plan.snapshot.get(node) == nil {
 		return ""
 	}
 	ctx, cancel := r.explaining()
 	defer cancel()
-	m := t.explain(ctx, t.unfinished(), t.snapshot.room(node))
-	fact, advice := singular(m.predicate()), m.advice()
+	misfit := plan.explain(ctx, plan.unfinished(), plan.snapshot.get(node))
+	fact, advice := singular(misfit.predicate()), misfit.advice()
 	if advice == "" || strings.HasPrefix(advice, fact) {
 		return cmp.Or(advice, fact)
 	}
@@ -78,33 +78,34 @@ func (r *Result) explaining() (context.Context, context.CancelFunc) {
 	return ctx, cancel
 }
 
-// unfinished returns the set that an incomplete trial is explained by.
-func (t *trial) unfinished() *podSet {
-	if set := t.short(); set != nil {
+// unfinished returns the set that an incomplete plan is explained by.
+func (plan *candidatePlan) unfinished() *podSet {
+	if set := plan.short(); set != nil {
 		return set
 	}
-	return t.sets[slices.IndexFunc(t.sets, func(set *podSet) bool { return t.placed[set.index] < set.Count })]
+	return plan.sets[slices.IndexFunc(plan.sets, func(set *podSet) bool { return plan.placed[set.index] < set.Count })]
 }
 
-// survey says why no node takes one more pod of the set.
-func (t *trial) survey(ctx context.Context, set *podSet) string {
+// explainNodes says why no node takes one more pod of the set.
+func (plan *candidatePlan) explainNodes(ctx context.Context, set *podSet) string {
 	counts := map[string]int{}
 	nodes := 0
-	var nearest miss
+	var nearest fitError
 	var nearestNode string
-	for _, original := range t.snapshot.order {
-		if original.tier == New && t.UpTo < New {
+	for _, original := range plan.snapshot.sorted {
+		if original.tier == New && plan.UpTo < New {
 			continue
 		}
 		nodes++
-		m := t.explain(ctx, set, original)
-		if t.changed[original] != nil && (m.cause == fewDevices || m.cause == fewResources) {
-			counts[miss{cause: full}.predicate()]++
+		misfit := plan.explain(ctx, set, original)
+		if plan.changed[original] != nil && (misfit.cause == fewDevices || misfit.cause == fewResources) {
+			counts[fitError{cause: full}.predicate()]++
 		} else {
-			counts[m.predicate()]++
+			counts[misfit.predicate()]++
 		}
-		if m.nearerThan(nearest) || !nearest.nearerThan(m) && original.name < nearestNode {
-			nearest, nearestNode = m, original.name
+		if misfit.nearerThan(nearest) || !nearest.nearerThan(misfit) && original.name < nearestNode {
+			nearest = misfit
+			nearestNode = original.name
 		}
 	}
 	if nodes == 0 {
@@ -146,107 +147,107 @@ var unusableStates = map[nodestate.State]string{
 	nodestate.Deleting:  "are being removed",
 }
 
-// explain returns the most telling reason that the room takes no further pod.
+// explain returns the most telling reason that the node takes no further pod.
 // It applies the same filters as put, which only wants the quickest.
-func (t *trial) explain(ctx context.Context, set *podSet, original *room) miss {
-	r := t.current(original)
-	if !set.Pod.selects(r.node) {
-		return miss{cause: notSelected}
+func (plan *candidatePlan) explain(ctx context.Context, set *podSet, original *nodeInfo) fitError {
+	info := plan.current(original)
+	if !set.Pod.selects(info.node) {
+		return fitError{cause: notSelected}
 	}
-	if r.tier == unusable {
-		return miss{cause: notUsable, subject: unusableStates[r.state]}
+	if info.tier == unusable {
+		return fitError{cause: notUsable, subject: unusableStates[info.state]}
 	}
-	m := t.checkNode(set, r)
-	if m.none() {
-		m = t.checkDomain(r)
+	misfit := plan.checkNode(set, info)
+	if misfit.none() {
+		misfit = plan.checkDomain(info)
 	}
-	if m.none() {
-		m = t.explainLoad(ctx, set, r)
+	if misfit.none() {
+		misfit = plan.explainLoad(ctx, set, info)
 	}
 	switch {
-	case r.tier <= t.UpTo || m.cause == ineligible:
-		return m
-	case m.none():
-		return miss{cause: notYetUsable, subject: unusableStates[r.state]}
+	case info.tier <= plan.UpTo || misfit.cause == ineligible:
+		return misfit
+	case misfit.none():
+		return fitError{cause: notYetUsable, subject: unusableStates[info.state]}
 	}
-	return miss{cause: notUsable, subject: unusableStates[r.state]}
+	return fitError{cause: notUsable, subject: unusableStates[info.state]}
 }
 
-func (t *trial) checkDomain(r *room) miss {
-	if t.RequireSame == "" {
-		return miss{}
+func (plan *candidatePlan) checkDomain(info *nodeInfo) fitError {
+	if plan.RequireSame == "" {
+		return fitError{}
 	}
-	switch value, ok := r.node.Labels[t.RequireSame]; {
+	switch value, ok := info.node.Labels[plan.RequireSame]; {
 	case !ok:
-		return miss{cause: unlabelled, subject: t.RequireSame}
-	case t.Domain != "" && value != t.Domain, len(t.slots) > 0 && value != *t.domain:
-		return miss{cause: otherDomain, subject: t.RequireSame}
+		return fitError{cause: unlabelled, subject: plan.RequireSame}
+	case plan.Domain != "" && value != plan.Domain, len(plan.assignments) > 0 && value != *plan.domain:
+		return fitError{cause: otherDomain, subject: plan.RequireSame}
 	}
-	return miss{}
+	return fitError{}
 }
 
-func (t *trial) explainLoad(ctx context.Context, set *podSet, r *room) miss {
-	d := set.demand
-	load := d.checkLoad(r, t.commons)
-	if load.cause == claimElsewhere || load.cause == claimCrowded {
+func (plan *candidatePlan) explainLoad(ctx context.Context, set *podSet, info *nodeInfo) fitError {
+	resolved := set.resolved
+	load := resolved.checkLoad(info, plan.shared)
+	if load.cause == claimElsewhere || load.cause == claimFull {
 		return load
 	}
-	o := d.orderFor(r.site, t.commons)
-	stocks, _ := d.stocksFor(r, t.commons)
+	claims := resolved.claimsToAllocate(info.staticInfo, plan.shared)
+	pools, _ := resolved.poolsFor(info, plan.shared)
 	// Devices are what the job is waiting for, so they are named before CPU and memory.
-	if m := t.cluster.allocator.count(ctx, o, stocks); !m.none() && (load.cause != smallResources || m.cause < smallResources) {
-		return m
+	if misfit := plan.cluster.allocator.count(ctx, claims, pools); !misfit.none() && (load.cause != smallResources || misfit.cause < smallResources) {
+		return misfit
 	}
 	if !load.none() {
 		return load
 	}
-	if m := t.neighbours[set.index].check(r); !m.none() {
-		return m
+	if misfit := plan.interPod[set.index].check(info); !misfit.none() {
+		return misfit
 	}
-	if r.overbooked {
-		return miss{cause: overbooked}
+	if info.overcommitted {
+		return fitError{cause: overcommitted}
 	}
-	if _, over := t.price(r, d.needs.Least); over != "" && t.overLimit != "" {
-		return miss{cause: overLimit, subject: over}
+	if _, over := plan.costWith(info, resolved.needs.Least); over != "" && plan.overLimit != "" {
+		return fitError{cause: overLimit, subject: over}
 	}
-	got, m := t.cluster.allocate(ctx, d, r, t.commons)
+	got, misfit := plan.cluster.allocate(ctx, resolved, info, plan.shared)
 	switch {
 	case got != nil:
-		if _, over := t.price(r, d.usage(got, t.commons)); over != "" {
-			return miss{cause: overLimit, subject: over}
+		if _, over := plan.costWith(info, resolved.usage(got, plan.shared)); over != "" {
+			return fitError{cause: overLimit, subject: over}
 		}
-	case errors.Is(m.err, structured.ErrFailedAllocationOnNode):
-		return miss{cause: unallocatable, subject: "have an invalid resource pool"}
-	case m.cause == unallocatable:
-		return o.explainRefusal(stocks)
+	case errors.Is(misfit.err, structured.ErrFailedAllocationOnNode):
+		return fitError{cause: unallocatable, subject: "have an invalid resource pool"}
+	case misfit.cause == unallocatable:
+		return claims.explainRefusal(pools)
 	}
-	return m
+	return misfit
 }
 
 // explainRefusal names what is left to blame when there are enough free devices.
-func (o *order) explainRefusal(stocks []*stock) miss {
-	if free := countFree(stocks); free < o.least {
-		request := o.requests[slices.IndexFunc(o.requests, func(r deviceRequest) bool { return r.least() == o.least })]
-		return miss{cause: fewDevices, subject: request[0].class, need: int64(o.least), have: int64(free)}
+func (claims *claimSet) explainRefusal(pools []*devicePoolState) fitError {
+	if free := countFree(pools); free < claims.least {
+		request := claims.requests[slices.IndexFunc(claims.requests, func(r deviceRequest) bool { return r.least() == claims.least })]
+		return fitError{cause: fewDevices, subject: request[0].class, need: int64(claims.least), have: int64(free)}
 	}
-	m := miss{cause: unallocatable, subject: "have no set of free devices that satisfies the claim"}
-	for _, s := range stocks {
+	misfit := fitError{cause: unallocatable, subject: "have no set of free devices that satisfies the claim"}
+	for _, s := range pools {
 		for _, device := range s.pool.devices {
 			if len(device.ConsumesCounters) > 0 {
-				m.subject = "have free devices only where other partitions overlap them"
+				misfit.subject = "have free devices only where other partitions overlap them"
 			} else if device.AllowMultipleAllocations != nil && *device.AllowMultipleAllocations {
-				m.subject = "have too little capacity left on shared devices"
+				misfit.subject = "have too little capacity left on shared devices"
 			}
 		}
 	}
-	for _, claim := range o.claims {
+	for _, claim := range claims.claims {
 		for _, constraint := range claim.spec.Devices.Constraints {
 			if name := constraint.MatchAttribute; name != nil {
-				m.subject = fmt.Sprintf("have too few free devices with the same %s", *name)
+				misfit.subject = fmt.Sprintf("have too few free devices with the same %s", *name)
 			} else if name := constraint.DistinctAttribute; name != nil {
-				m.subject = fmt.Sprintf("have too few free devices that differ in %s", *name)
+				misfit.subject = fmt.Sprintf("have too few free devices that differ in %s", *name)
 			}
 		}
 	}
-	return m
+	return misfit
 }

@@ -21,125 +21,127 @@ func selected(selector *nodeaffinity.LazyErrorNodeSelector, node *corev1.Node) b
 	return matches
 }
 
-func (d *demand) checkVolumes(node *corev1.Node) miss {
-	for _, volume := range d.volumes {
+func (r *resolvedPod) checkVolumes(node *corev1.Node) fitError {
+	for _, volume := range r.volumes {
 		if !selected(volume.nodes, node) {
-			return miss{cause: volumeElsewhere, subject: volume.claim}
+			return fitError{cause: volumeElsewhere, subject: volume.claim}
 		}
 	}
-	return miss{}
+	return fitError{}
 }
 
 // checkLoad applies the filters that depend on load, but for the allocator and the rules between pods.
-func (d *demand) checkLoad(r *room, shared commons) miss {
-	for _, claim := range d.claims {
+func (r *resolvedPod) checkLoad(info *nodeInfo, shared sharedState) fitError {
+	for _, claim := range r.claims {
 		if claim.entry == nil {
 			continue
 		}
 		switch state := shared.stateOf(claim); {
-		case !selected(state.nodes, r.node):
-			return miss{cause: claimElsewhere, subject: claim.name}
+		case !selected(state.nodes, info.node):
+			return fitError{cause: claimElsewhere, subject: claim.name}
 		case state.consumers >= resourcev1.ResourceClaimReservedForMaxSize:
-			return miss{cause: claimCrowded, subject: claim.name}
+			return fitError{cause: claimFull, subject: claim.name}
 		}
 	}
-	var worst miss
-	for _, request := range d.pod.requests {
-		free := r.free.get(request.name)
+	var worst fitError
+	for _, request := range r.pod.requests {
+		free := info.free.get(request.name)
 		if request.value <= free {
 			continue
 		}
-		m := miss{cause: fewResources, subject: string(request.name), need: request.value, have: free}
-		if allocatable := r.allocatable.get(request.name); allocatable == 0 && d.provides(request.name) {
+		misfit := fitError{cause: fewResources, subject: string(request.name), need: request.value, have: free}
+		if allocatable := info.allocatable.get(request.name); allocatable == 0 && r.provides(request.name) {
 			continue
 		} else if allocatable < request.value {
-			m.cause, m.have = smallResources, allocatable
+			misfit.cause = smallResources
+			misfit.have = allocatable
 		}
-		if worst.none() || worst.nearerThan(m) {
-			worst = m
+		if worst.none() || worst.nearerThan(misfit) {
+			worst = misfit
 		}
 	}
 	if !worst.none() {
 		return worst
 	}
-	for _, port := range d.pod.ports {
-		if r.portInUse(port) {
-			return miss{cause: portTaken, subject: string(port.protocol), need: int64(port.port)}
+	for _, port := range r.pod.ports {
+		if info.portInUse(port) {
+			return fitError{cause: portTaken, subject: string(port.protocol), need: int64(port.port)}
 		}
 	}
-	return miss{}
+	return fitError{}
 }
 
 // provides reports whether DRA serves the resource on nodes that do not advertise it.
-func (d *demand) provides(name corev1.ResourceName) bool {
-	return slices.ContainsFunc(d.claims, func(claim *podClaim) bool { return claim.extended == name })
+func (r *resolvedPod) provides(name corev1.ResourceName) bool {
+	return slices.ContainsFunc(r.claims, func(claim *podClaim) bool { return claim.extended == name })
 }
 
-// orderFor returns the claims that the pod needs allocated on the node.
-func (d *demand) orderFor(s *site, shared commons) *order {
+// claimsToAllocate returns the claims that the pod needs allocated on the node.
+func (r *resolvedPod) claimsToAllocate(s *staticInfo, shared sharedState) *claimSet {
 	var served uint64
-	for i, claim := range d.claims {
+	for i, claim := range r.claims {
 		if claim.entry != nil && shared.stateOf(claim).allocated || claim.extended != "" && s.allocatable.get(claim.extended) > 0 {
 			served |= 1 << i
 		}
 	}
-	o := d.orders[served]
-	if o == nil {
+	set := r.claimSets[served]
+	if set == nil {
 		var claims []*podClaim
-		for i, claim := range d.claims {
+		for i, claim := range r.claims {
 			if served&(1<<i) == 0 {
 				claims = append(claims, claim)
 			}
 		}
-		o = newOrder(claims)
-		d.orders[served] = o
+		set = newClaimSet(claims)
+		r.claimSets[served] = set
 	}
-	return o
+	return set
 }
 
-// stocksFor returns what the pod can draw on in the room, and a digest of it.
-func (d *demand) stocksFor(r *room, shared commons) ([]*stock, digest) {
-	stocks, key := slices.Clip(r.stocks), digestOf(r.name)
-	for _, s := range stocks {
+// poolsFor returns what the pod can draw on in the node, and a digest of it.
+func (r *resolvedPod) poolsFor(info *nodeInfo, shared sharedState) ([]*devicePoolState, digest) {
+	pools, key := slices.Clip(info.pools), digestOf(info.name)
+	for _, s := range pools {
 		key = key.and(s.digest)
 	}
-	for _, i := range d.spanning {
-		s := shared.stocks[i]
-		if reach := s.pool.reach(r.node); reach != 0 {
-			stocks, key = append(stocks, s), key.and(s.digest).and(reach)
+	for _, i := range r.spanning {
+		s := shared.pools[i]
+		if reach := s.pool.reach(info.node); reach != 0 {
+			pools = append(pools, s)
+			key = key.and(s.digest).and(reach)
 		}
 	}
-	return stocks, key
+	return pools, key
 }
 
-// allocate returns the devices that the pod would get in the room, or nil and why not.
-func (c *Cluster) allocate(ctx context.Context, d *demand, r *room, shared commons) (*allocation, miss) {
-	if len(d.claims) == 0 {
-		return nothing, miss{}
+// allocate returns the devices that the pod would get in the node, or nil and why not.
+func (c *Cluster) allocate(ctx context.Context, resolved *resolvedPod, info *nodeInfo, shared sharedState) (*allocation, fitError) {
+	if len(resolved.claims) == 0 {
+		return nothing, fitError{}
 	}
-	o := d.orderFor(r.site, shared)
-	if len(o.claims) == 0 {
-		return nothing, miss{}
+	set := resolved.claimsToAllocate(info.staticInfo, shared)
+	if len(set.claims) == 0 {
+		return nothing, fitError{}
 	}
-	stocks, key := d.stocksFor(r, shared)
-	if countFree(stocks) < o.least {
-		return nil, miss{cause: unallocatable}
+	pools, key := resolved.poolsFor(info, shared)
+	if countFree(pools) < set.least {
+		return nil, fitError{cause: unallocatable}
 	}
-	switch result := c.allocator.answer(ctx, o, r.node, stocks, key); {
+	switch result := c.allocator.answer(ctx, set, info.node, pools, key); {
 	case result.allocation != nil:
-		return result.allocation, miss{}
+		return result.allocation, fitError{}
 	case result.timedOut:
-		return nil, miss{cause: timedOut}
+		return nil, fitError{cause: timedOut}
 	case result.err != nil:
-		return nil, miss{cause: allocatorFailed, err: result.err}
+		return nil, fitError{cause: allocatorFailed, err: result.err}
 	}
-	return nil, miss{cause: unallocatable}
+	return nil, fitError{cause: unallocatable}
 }
 
 // namedStates returns how the pod's named claims stand once it has the allocation.
-func (d *demand) namedStates(got *allocation, shared commons, yield func(*podClaim, claimState)) {
+func (r *resolvedPod) namedStates(got *allocation, shared sharedState, yield func(*podClaim, claimState)) {
 	fresh := got.named
-	for _, claim := range d.claims {
+	for _, claim := range r.claims {
 		if claim.entry == nil {
 			continue
 		}
@@ -154,42 +156,42 @@ func (d *demand) namedStates(got *allocation, shared commons, yield func(*podCla
 }
 
 // usage is what the pod is charged with the allocation.
-func (d *demand) usage(got *allocation, shared commons) v1alpha1.Usage {
-	usage := v1alpha1.Usage{Resources: d.pod.requestList, Devices: got.devices}
-	d.namedStates(got, shared, func(_ *podClaim, state claimState) { usage.Claims = append(usage.Claims, state.usage) })
+func (r *resolvedPod) usage(got *allocation, shared sharedState) v1alpha1.Usage {
+	usage := v1alpha1.Usage{Resources: r.pod.requestList, Devices: got.devices}
+	r.namedStates(got, shared, func(_ *podClaim, state claimState) { usage.Claims = append(usage.Claims, state.usage) })
 	return usage
 }
 
-// grant takes the allocation's devices from the room, which it changes, and returns the commons that remain.
-func (d *demand) grant(got *allocation, r *room, shared commons) commons {
-	r.stocks = withGrants(r.stocks, got.grants)
+// take removes the allocation's devices from the node, which it changes, and returns the shared state after that.
+func (r *resolvedPod) take(got *allocation, info *nodeInfo, shared sharedState) sharedState {
+	info.pools = withAllocated(info.pools, got.allocated)
 	next := shared
-	if len(d.spanning) > 0 {
-		next.stocks = withGrants(shared.stocks, got.grants)
+	if len(r.spanning) > 0 {
+		next.pools = withAllocated(shared.pools, got.allocated)
 	}
-	if d.pod.namesClaims() {
+	if r.pod.namesClaims() {
 		next.claims = make(map[types.NamespacedName]claimState, len(shared.claims)+1)
 		maps.Copy(next.claims, shared.claims)
-		d.namedStates(got, shared, func(claim *podClaim, state claimState) { next.claims[claim.entry.key] = state })
+		r.namedStates(got, shared, func(claim *podClaim, state claimState) { next.claims[claim.entry.key] = state })
 	}
 	return next
 }
 
-// leastFree is a lower bound of room.freeDevices wherever the pod fits.
-func (d *demand) leastFree(shared commons) int {
+// leastFree is a lower bound of node.freeDevices wherever the pod fits.
+func (r *resolvedPod) leastFree(shared sharedState) int {
 	least := 0
-	for _, claim := range d.claims {
+	for _, claim := range r.claims {
 		if claim.entry == nil && claim.extended == "" {
 			for _, request := range claim.requests {
 				least = max(least, request.least())
 			}
 		}
 	}
-	for i := range d.pod.requests {
-		least = max(least, d.pod.requests[i:i+1].gpus())
+	for i := range r.pod.requests {
+		least = max(least, r.pod.requests[i:i+1].gpus())
 	}
-	for _, i := range d.spanning {
-		least -= shared.stocks[i].free
+	for _, i := range r.spanning {
+		least -= shared.pools[i].free
 	}
 	return least
 }

@@ -24,7 +24,8 @@ func anyOwner(t *rapid.T) types.UID { return oneOf[types.UID](t, "owner", "one",
 
 func anyNode(t *rapid.T) fixture.Node {
 	node := gpuNode(anyNodeName(t), oneOf(t, "gpus", 4, 2, 0), oneOf(t, "zone", "zone=1", "zone=2"))
-	node.CPU, node.DevicePlugin = oneOf(t, "cpu", "8", "4"), oneOf(t, "plugin", false, false, true)
+	node.CPU = oneOf(t, "cpu", "8", "4")
+	node.DevicePlugin = oneOf(t, "plugin", false, false, true)
 	node.Taints = oneOf(t, "taints", nil, nil, []corev1.Taint{fixture.StartupTaint}, []corev1.Taint{{Key: "boot", Effect: corev1.TaintEffectNoSchedule}})
 	return node
 }
@@ -56,7 +57,8 @@ func anyClaim(t *rapid.T) *resourcev1.ResourceClaim {
 	result := &claim.Status.Allocation.Devices.Results[0]
 	switch oneOf(t, "kind", "local", "local", "spanning", "share") {
 	case "spanning":
-		result.Pool, claim.Status.Allocation.NodeSelector = "fabric", nil
+		result.Pool = "fabric"
+		claim.Status.Allocation.NodeSelector = nil
 	case "share":
 		edit(result, "{shareID: %s, consumedCapacity: {memory: 40Gi}}", name)
 	}
@@ -82,7 +84,8 @@ func anyObjects(t *rapid.T) []runtime.Object {
 		return objects(anyClaim(t))
 	case "pod":
 		pod := bound(anyPodName(t), oneOf(t, "bound", anyNodeName(t), anyNodeName(t), ""), anyPod(t))
-		pod.Labels[ownerLabel], pod.Status.Phase = string(anyOwner(t)), oneOf(t, "phase", corev1.PodRunning, corev1.PodRunning, corev1.PodFailed)
+		pod.Labels[ownerLabel] = string(anyOwner(t))
+		pod.Status.Phase = oneOf(t, "phase", corev1.PodRunning, corev1.PodRunning, corev1.PodFailed)
 		return objects(pod)
 	case "slice":
 		return objects(anySlice(t))

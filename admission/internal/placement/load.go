@@ -13,7 +13,7 @@ import (
 // podEntry is a real pod that has not ended. One that is not bound is no load,
 // but its claims may be allocated already.
 type podEntry struct {
-	resident
+	podInfo
 	key   types.NamespacedName
 	owner types.UID
 	node  string
@@ -21,9 +21,9 @@ type podEntry struct {
 
 // ownerEntry is what View.Without can take away.
 type ownerEntry struct {
-	since    uint64
-	pods     sets.Set[*podEntry]
-	bookings []*booking
+	since   uint64
+	pods    sets.Set[*podEntry]
+	planned []*plannedPod
 }
 
 // SetPod is Set for a pod. Only bound pods that have not ended are load. The
@@ -37,7 +37,7 @@ func (c *Cluster) SetPod(pod *corev1.Pod, owner types.UID) bool {
 	if entry.node != "" {
 		pod = withDefaults(pod)
 		// The API server has validated a bound pod's selectors.
-		entry.resident, _ = newResident(pod, resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
+		entry.podInfo, _ = newPodInfo(pod, resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
 			UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true,
 		}))
 	}
@@ -77,7 +77,7 @@ func (c *Cluster) replacePod(key types.NamespacedName, next *podEntry) bool {
 func (c *Cluster) owner(uid types.UID) *ownerEntry {
 	entry := c.owners[uid]
 	if entry == nil {
-		// It is dated with the change that first makes it matter.
+		// The entry is dated with the change that first makes it matter.
 		entry = &ownerEntry{since: c.version + 1, pods: sets.New[*podEntry]()}
 		c.owners[uid] = entry
 	}
@@ -85,7 +85,7 @@ func (c *Cluster) owner(uid types.UID) *ownerEntry {
 }
 
 func (c *Cluster) forgetIfIdle(uid types.UID) {
-	if entry := c.owners[uid]; len(entry.pods)+len(entry.bookings) == 0 {
+	if entry := c.owners[uid]; len(entry.pods)+len(entry.planned) == 0 {
 		delete(c.owners, uid)
 	}
 }

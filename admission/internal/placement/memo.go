@@ -36,7 +36,8 @@ func newMemo[V any](capacity int, weigh func(V) int) *memo[V] {
 func (m *memo[V]) get(key digest) (V, bool) {
 	value, ok := m.young[key]
 	if !ok {
-		if value, ok = m.old[key]; ok {
+		value, ok = m.old[key]
+		if ok {
 			m.put(key, value)
 		}
 	}
@@ -45,7 +46,9 @@ func (m *memo[V]) get(key digest) (V, bool) {
 
 func (m *memo[V]) put(key digest, value V) {
 	if m.size >= m.capacity {
-		m.young, m.old, m.size = map[digest]V{}, m.young, 0
+		m.old = m.young
+		m.young = map[digest]V{}
+		m.size = 0
 	}
 	m.young[key] = value
 	m.size += m.weigh(value)

@@ -13,7 +13,7 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// Needs is a pod's demand, as far as it is known without a node.
+// Needs is a pod's resolved pod, as far as it is known without a node.
 type Needs struct {
 	// Key is equal for pods whose claims are alike, and empty for a pod that gets no device from DRA.
 	Key string
@@ -40,19 +40,20 @@ type Claim struct {
 // the pod cannot be judged even with no node at all: a missing template, claim,
 // class or volume claim, CEL that does not compile, a disabled feature.
 func (c *Cluster) Needs(pod *Pod) (*Needs, error) {
-	d := c.resolve(pod)
-	if d.err != nil {
-		return nil, d.err
+	resolved := c.resolve(pod)
+	if resolved.err != nil {
+		return nil, resolved.err
 	}
-	return &d.needs, nil
+	return &resolved.needs, nil
 }
 
-// summarize fills in what follows from the demand's claims.
-func (c *Cluster) summarize(d *demand) {
-	needs := &d.needs
-	needs.Least.Resources, needs.Likely.Resources = d.pod.requestList, d.pod.requestList
+// summarize fills in what follows from the resolved pod's claims.
+func (c *Cluster) summarize(resolved *resolvedPod) {
+	needs := &resolved.needs
+	needs.Least.Resources = resolved.pod.requestList
+	needs.Likely.Resources = resolved.pod.requestList
 	key := sha256.New()
-	for _, claim := range d.claims {
+	for _, claim := range resolved.claims {
 		summary := Claim{Allocated: claim.real.allocated, Spec: claim.spec}
 		if claim.entry != nil {
 			summary.Named = claim.name
@@ -68,15 +69,15 @@ func (c *Cluster) summarize(d *demand) {
 			needs.NodeSelectors = append(needs.NodeSelectors, claim.entry.object.Status.Allocation.NodeSelector)
 		}
 	}
-	if len(d.claims) > 0 {
+	if len(resolved.claims) > 0 {
 		needs.Key = hex.EncodeToString(key.Sum(nil)[:12])
 	}
 	// Past the deadline, every further pool is taken to concern the pod.
 	ctx, cancel := context.WithTimeout(context.Background(), c.allocator.callDeadline)
 	defer cancel()
 	for i, entry := range c.spanning {
-		if slices.ContainsFunc(d.claims, func(claim *podClaim) bool { return c.concerns(ctx, claim, entry.pool) }) {
-			d.spanning = append(d.spanning, i)
+		if slices.ContainsFunc(resolved.claims, func(claim *podClaim) bool { return c.concerns(ctx, claim, entry.pool) }) {
+			resolved.spanning = append(resolved.spanning, i)
 		}
 	}
 }

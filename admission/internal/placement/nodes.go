@@ -26,15 +26,15 @@ const (
 
 // nodeEntry is everything that refers to a node's name. The node may not exist.
 type nodeEntry struct {
-	site     *site
-	pods     []*podEntry
-	pools    []*poolEntry // sorted
-	bookings []*booking
-	revision uint64
+	staticInfo *staticInfo
+	pods       []*podEntry
+	pools      []*poolEntry // sorted
+	planned    []*plannedPod
+	revision   uint64
 }
 
-// site is a node without its load.
-type site struct {
+// staticInfo is a node without its load.
+type staticInfo struct {
 	node        *corev1.Node
 	state       nodestate.State
 	tier        Tier
@@ -43,8 +43,8 @@ type site struct {
 	allocatable amounts
 }
 
-func (c *Cluster) newSite(node *corev1.Node, state nodestate.State) *site {
-	s := &site{node: node, state: state, tier: unusable, allocatable: amountsOf(node.Status.Allocatable)}
+func (c *Cluster) newStaticInfo(node *corev1.Node, state nodestate.State) *staticInfo {
+	s := &staticInfo{node: node, state: state, tier: unusable, allocatable: amountsOf(node.Status.Allocatable)}
 	if node.Status.Allocatable == nil {
 		s.allocatable = amountsOf(node.Status.Capacity)
 	}
@@ -63,7 +63,7 @@ func (c *Cluster) newSite(node *corev1.Node, state nodestate.State) *site {
 	return s
 }
 
-func (s *site) equal(other *site) bool {
+func (s *staticInfo) equal(other *staticInfo) bool {
 	sameTaint := func(a, b corev1.Taint) bool { return a.MatchTaint(&b) && a.Value == b.Value }
 	return s.state == other.state && s.node.UID == other.node.UID &&
 		s.node.Spec.Unschedulable == other.node.Spec.Unschedulable &&
@@ -72,7 +72,7 @@ func (s *site) equal(other *site) bool {
 		slices.EqualFunc(s.node.Spec.Taints, other.node.Spec.Taints, sameTaint)
 }
 
-// touch notes that the node's room must be built again.
+// touch notes that the node's node must be built again.
 func (c *Cluster) touch(name string) *nodeEntry {
 	entry := c.nodes[name]
 	if entry == nil {
@@ -86,16 +86,16 @@ func (c *Cluster) touch(name string) *nodeEntry {
 }
 
 func (e *nodeEntry) empty() bool {
-	return e.site == nil && len(e.pods)+len(e.pools)+len(e.bookings) == 0
+	return e.staticInfo == nil && len(e.pods)+len(e.pools)+len(e.planned) == 0
 }
 
 func (c *Cluster) replaceNode(name string, node *corev1.Node) bool {
-	var old, next *site
+	var old, next *staticInfo
 	if entry := c.nodes[name]; entry != nil {
-		old = entry.site
+		old = entry.staticInfo
 	}
 	if node != nil {
-		next = c.newSite(node, c.classifier.Of(node))
+		next = c.newStaticInfo(node, c.classifier.Of(node))
 	}
 	if old == next {
 		return false
@@ -104,21 +104,21 @@ func (c *Cluster) replaceNode(name string, node *corev1.Node) bool {
 		old.node = node
 		return false
 	}
-	c.refit(name).site = next
-	c.inventory = c.version
+	c.touchInventory(name).staticInfo = next
+	c.inventoryVersion = c.version
 	return true
 }
 
-// refit is touch for a change of the node or its devices, and not of its load.
-func (c *Cluster) refit(name string) *nodeEntry {
-	c.refitted.Insert(name)
+// touchInventory is touch for a change of the node or its devices, and not of its load.
+func (c *Cluster) touchInventory(name string) *nodeEntry {
+	c.changedNodes.Insert(name)
 	return c.touch(name)
 }
 
-// TakeRefitted returns, sorted, the names for which Node or LocalSlices have had news since the last call.
+// TakeRefitted returns, sorted, the names for which Node or LocalSlices have changed since the last call.
 func (c *Cluster) TakeRefitted() []string {
-	names := sets.List(c.refitted)
-	c.refitted = sets.New[string]()
+	names := sets.List(c.changedNodes)
+	c.changedNodes = sets.New[string]()
 	return names
 }
 
@@ -129,18 +129,18 @@ func (c *Cluster) SetClassifier(classifier nodestate.Classifier) bool {
 	}
 	c.classifier = classifier
 	for name, entry := range c.nodes {
-		if entry.site != nil {
-			c.replaceNode(name, entry.site.node)
+		if entry.staticInfo != nil {
+			c.replaceNode(name, entry.staticInfo.node)
 		}
 	}
-	c.touchCatalog() // for the nodes that views assume
+	c.touchReferences() // for the nodes that views assume
 	return true
 }
 
 // Node returns a real node and its state, or nil.
 func (c *Cluster) Node(name string) (*corev1.Node, nodestate.State) {
-	if entry := c.nodes[name]; entry != nil && entry.site != nil {
-		return entry.site.node, entry.site.state
+	if entry := c.nodes[name]; entry != nil && entry.staticInfo != nil {
+		return entry.staticInfo.node, entry.staticInfo.state
 	}
 	return nil, ""
 }
@@ -149,23 +149,23 @@ func (c *Cluster) Node(name string) (*corev1.Node, nodestate.State) {
 // tolerations and the cordon check. It does not look at load.
 func (c *Cluster) Accepts(node string, pod *Pod) bool {
 	entry := c.nodes[node]
-	return entry != nil && entry.site != nil && entry.site.tier == Usable && c.checkSite(entry.site, pod).none()
+	return entry != nil && entry.staticInfo != nil && entry.staticInfo.tier == Usable && c.checkStatic(entry.staticInfo, pod).none()
 }
 
 var cordon = []corev1.Taint{{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}}
 
-// checkSite applies the filters that do not depend on load.
-func (c *Cluster) checkSite(s *site, pod *Pod) miss {
+// checkStatic applies the filters that do not depend on load.
+func (c *Cluster) checkStatic(s *staticInfo, pod *Pod) fitError {
 	if !pod.selects(s.node) {
-		return miss{cause: notSelected}
+		return fitError{cause: notSelected}
 	}
 	if s.node.Spec.Unschedulable && c.untolerated(cordon, pod) != nil {
-		return miss{cause: cordoned}
+		return fitError{cause: cordoned}
 	}
 	if taint := c.untolerated(s.taints, pod); taint != nil {
-		return miss{cause: tainted, subject: taint.Key}
+		return fitError{cause: tainted, subject: taint.Key}
 	}
-	return miss{}
+	return fitError{}
 }
 
 func (p *Pod) selects(node *corev1.Node) bool {

@@ -60,7 +60,7 @@ type Result struct {
 	// OverLimit names a Limit that refused a pod on a node where it fitted.
 	OverLimit string
 
-	best *trial
+	best *candidatePlan
 }
 
 // search is one call of Place.
@@ -77,9 +77,9 @@ type search struct {
 
 type podSet struct {
 	PodSet
-	index      int // in search.sets
-	demand     *demand
-	neighbours *neighbours
+	index    int // in search.sets
+	resolved *resolvedPod
+	interPod *interPodState
 }
 
 // Place finds nodes for the request. It leaves the view as it was.
@@ -93,12 +93,13 @@ func (v *View) Place(ctx context.Context, request Request) *Result {
 	defer done()
 
 	best := s.placeInDomains(ctx)
-	result := &Result{Fits: best.fits(), Assignments: best.slots, best: best}
+	result := &Result{Fits: best.fits(), Assignments: best.assignments, best: best}
 	if !result.Fits {
 		result.Invalid = s.checkSelectors(ctx, best)
 	}
 	if !best.complete() {
-		result.TimedOut, result.OverLimit = s.timedOut, s.overLimit
+		result.TimedOut = s.timedOut
+		result.OverLimit = s.overLimit
 	}
 	return result
 }
@@ -108,15 +109,15 @@ func (s *search) prepare() error {
 		if set.Count <= 0 {
 			continue
 		}
-		d := s.cluster.resolve(set.Pod)
-		if d.err != nil {
-			return s.inSet(set.Name, d.err)
+		resolved := s.cluster.resolve(set.Pod)
+		if resolved.err != nil {
+			return s.inSet(set.Name, resolved.err)
 		}
 		set.Min = min(set.Min, set.Count)
-		s.sets = append(s.sets, &podSet{PodSet: set, demand: d, neighbours: s.cluster.newNeighbours(set.Pod, s.snapshot, s.UpTo)})
+		s.sets = append(s.sets, &podSet{PodSet: set, resolved: resolved, interPod: s.cluster.newInterPodState(set.Pod, s.snapshot, s.UpTo)})
 		s.pods += set.Count
 	}
-	slices.SortStableFunc(s.sets, func(a, b *podSet) int { return slices.Compare(b.demand.hardness(), a.demand.hardness()) })
+	slices.SortStableFunc(s.sets, func(a, b *podSet) int { return slices.Compare(b.resolved.difficulty(), a.resolved.difficulty()) })
 	for i, set := range s.sets {
 		set.index = i
 	}
@@ -130,10 +131,10 @@ func (s *search) inSet(name string, err error) error {
 	return fmt.Errorf("pod set %q: %w", name, err)
 }
 
-// hardness compares greater for a pod that fewer nodes are likely to take.
-func (d *demand) hardness() []int64 {
-	devices, selectors := int64(d.pod.requests.gpus()), int64(len(d.pod.object.Spec.NodeSelector))
-	for _, claim := range d.claims {
+// difficulty compares greater for a pod that fewer nodes are likely to take.
+func (r *resolvedPod) difficulty() []int64 {
+	devices, selectors := int64(r.pod.requests.gpus()), int64(len(r.pod.object.Spec.NodeSelector))
+	for _, claim := range r.claims {
 		for _, request := range claim.requests {
 			if claim.extended == "" && len(request) > 0 {
 				devices += int64(request[0].count)
@@ -141,7 +142,7 @@ func (d *demand) hardness() []int64 {
 			}
 		}
 	}
-	return []int64{int64(len(d.needs.NodeSelectors)), devices, selectors, d.pod.requests.get(corev1.ResourceCPU), d.pod.requests.get(corev1.ResourceMemory)}
+	return []int64{int64(len(r.needs.NodeSelectors)), devices, selectors, r.pod.requests.get(corev1.ResourceCPU), r.pod.requests.get(corev1.ResourceMemory)}
 }
 
 // limit gives the search its deadline. Claims that have overrun it before get
@@ -149,7 +150,7 @@ func (d *demand) hardness() []int64 {
 func (s *search) limit(parent context.Context) (context.Context, func()) {
 	var key digest
 	for _, set := range s.sets {
-		key = key.and(digestOf(set.demand.needs.Key))
+		key = key.and(digestOf(set.resolved.needs.Key))
 	}
 	e := s.cluster.allocator.effortOf(key)
 	if e.rest > 0 {
@@ -163,68 +164,69 @@ func (s *search) limit(parent context.Context) (context.Context, func()) {
 		if ctx.Err() == nil {
 			e.nextRest = 0
 		} else if parent.Err() == nil {
-			e.rest, e.nextRest = e.nextRest, min(max(4*e.nextRest, 4), longestRest)
+			e.rest = e.nextRest
+			e.nextRest = min(max(4*e.nextRest, 4), longestRest)
 		}
 		cancel()
 	}
 }
 
-// candidates returns the rooms that have enough free devices for some pod, in the order to try them.
-func (s *search) candidates() []*room {
+// candidates returns the nodes that have enough free devices for some pod, in the order to try them.
+func (s *search) candidates() []*nodeInfo {
 	least := -1
 	for i, set := range s.sets {
-		if free := set.demand.leastFree(s.snapshot.commons); i == 0 || free < least {
+		if free := set.resolved.leastFree(s.snapshot.shared); i == 0 || free < least {
 			least = free
 		}
 	}
-	var rooms []*room
+	var nodes []*nodeInfo
 	for tier := Usable; tier <= s.UpTo; tier++ {
-		if inTier := s.ranked(s.snapshot.withFree(tier, least)); rooms == nil {
-			rooms = slices.Clip(inTier)
+		if inTier := s.ranked(s.snapshot.withFree(tier, least)); nodes == nil {
+			nodes = slices.Clip(inTier)
 		} else {
-			rooms = append(rooms, inTier...)
+			nodes = append(nodes, inTier...)
 		}
 	}
-	return rooms
+	return nodes
 }
 
-func (s *search) ranked(rooms []*room) []*room {
+func (s *search) ranked(nodes []*nodeInfo) []*nodeInfo {
 	if s.Rank == nil {
-		return rooms
+		return nodes
 	}
 	// Ranks are few, so this is quicker than sorting.
 	type group struct {
 		rank  int
-		rooms []*room
+		nodes []*nodeInfo
 	}
 	var groups []group
-	for _, r := range rooms {
-		rank := s.Rank(r.node)
+	for _, info := range nodes {
+		rank := s.Rank(info.node)
 		i, found := slices.BinarySearchFunc(groups, rank, func(g group, rank int) int { return cmp.Compare(g.rank, rank) })
 		if !found {
 			groups = slices.Insert(groups, i, group{rank: rank})
 		}
-		groups[i].rooms = append(groups[i].rooms, r)
+		groups[i].nodes = append(groups[i].nodes, info)
 	}
-	result := make([]*room, 0, len(rooms))
+	result := make([]*nodeInfo, 0, len(nodes))
 	for _, g := range groups {
-		result = append(result, g.rooms...)
+		result = append(result, g.nodes...)
 	}
 	return result
 }
 
 // checkNode applies the filters that no plan can change.
-func (s *search) checkNode(set *podSet, r *room) miss {
-	if m := s.cluster.checkSite(r.site, set.Pod); !m.none() {
-		return m
+func (s *search) checkNode(set *podSet, info *nodeInfo) fitError {
+	if misfit := s.cluster.checkStatic(info.staticInfo, set.Pod); !misfit.none() {
+		return misfit
 	}
-	if m := set.demand.checkVolumes(r.node); !m.none() {
-		return m
+	if misfit := set.resolved.checkVolumes(info.node); !misfit.none() {
+		return misfit
 	}
 	if s.Eligible != nil {
-		if why := s.Eligible(r.node, r.tier, set.Pod); why != "" {
-			return miss{cause: ineligible, subject: why}
+		if why := s.Eligible(info.node, info.tier, set.Pod); why != "" {
+			return fitError{cause: ineligible, subject: why}
 		}
 	}
-	return miss{}
+	return fitError{}
 }

@@ -42,8 +42,8 @@ func TestDomains(t *testing.T) {
 	})
 }
 
-func gpuLimit(room int64, pool string) Limit {
-	return Limit{Name: "quota", Room: room, Cost: func(node *corev1.Node, usage v1alpha1.Usage) int64 {
+func gpuLimit(left int64, pool string) Limit {
+	return Limit{Name: "quota", Room: left, Cost: func(node *corev1.Node, usage v1alpha1.Usage) int64 {
 		if pool != "" && node.Labels["pool"] != pool {
 			return 0
 		}
@@ -156,7 +156,7 @@ func TestExponentialClaimIsCutShortAndRemembered(t *testing.T) {
 	if want := "20 took too long"; result.Fits || !result.TimedOut || result.Invalid != nil || !strings.Contains(result.Message(), want) {
 		t.Fatalf("got %+v, %q; want a timeout with %q", result, result.Message(), want)
 	}
-	order := request.PodSets[0].Pod.demand.orders[0]
+	order := request.PodSets[0].Pod.resolved.claimSets[0]
 	effort := c.allocator.effortOf(order.digest)
 	if effort.steps != fewestSteps {
 		t.Errorf("the claim still gets %d steps on a node, want %d", effort.steps, fewestSteps)
@@ -196,7 +196,8 @@ func TestClaimRestsAfterOverruns(t *testing.T) {
 	c, request := newTestCluster(basics(), gpuNode("a", 8)), gang(1, gpuPod(8))
 	var fits []bool
 	for _, overrun := range []bool{true, true, false, false, false, false, false} {
-		if c.allocator.placeDeadline = 1 << 50; overrun {
+		c.allocator.placeDeadline = 1 << 50
+		if overrun {
 			c.allocator.placeDeadline = -1 << 50
 		}
 		fits = append(fits, c.View().Place(t.Context(), request).Fits)

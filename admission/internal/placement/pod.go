@@ -16,7 +16,7 @@ import (
 // Pod is a pod shape, prepared once and placed many times. Its claims and
 // volumes are looked up when it is placed.
 type Pod struct {
-	resident
+	podInfo
 	object       *corev1.Pod
 	requestList  corev1.ResourceList
 	nodeAffinity nodeaffinity.RequiredNodeAffinity
@@ -24,13 +24,13 @@ type Pod struct {
 	spread       []spreadConstraint
 	err          error
 
-	// demand is the last resolution of the pod's references. Keeping it here
+	// resolvedPod is the last resolution of the pod's references. Keeping it here
 	// lets it go away with the pod.
-	demand *demand
+	resolved *resolvedPod
 }
 
-// resident is what a pod on a node means to other pods.
-type resident struct {
+// podInfo is what a pod on a node means to other pods.
+type podInfo struct {
 	namespace    string
 	labels       map[string]string
 	terminating  bool
@@ -45,7 +45,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 	pod = withDefaults(pod)
 	p := &Pod{object: pod, requestList: requestsOf(pod), nodeAffinity: nodeaffinity.GetRequiredNodeAffinity(pod)}
 	var errs [4]error
-	p.resident, errs[0] = newResident(pod, p.requestList)
+	p.podInfo, errs[0] = newPodInfo(pod, p.requestList)
 	p.spread, errs[1] = newSpreadConstraints(pod)
 	if affinity := pod.Spec.Affinity; affinity != nil {
 		if affinity.PodAffinity != nil {
@@ -70,9 +70,9 @@ func requestsOf(pod *corev1.Pod) corev1.ResourceList {
 	return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 }
 
-// newResident returns what it could make of the pod even with an error.
-func newResident(pod *corev1.Pod, requests corev1.ResourceList) (resident, error) {
-	r := resident{
+// newPodInfo returns what it could make of the pod even with an error.
+func newPodInfo(pod *corev1.Pod, requests corev1.ResourceList) (podInfo, error) {
+	r := podInfo{
 		namespace: pod.Namespace, labels: pod.Labels, terminating: pod.DeletionTimestamp != nil,
 		requests: append(amountsOf(requests), amount{corev1.ResourcePods, 1}),
 		ports:    hostPortsOf(pod),

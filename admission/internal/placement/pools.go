@@ -28,7 +28,7 @@ type poolEntry struct {
 	slices []*resourcev1.ResourceSlice
 	claims []*claimEntry
 	pool   *pool
-	stock  *stock // with all of claims; nil until needed
+	state  *devicePoolState // with all of claims; nil until needed
 }
 
 // pool is the newest generation of a pool, with taint rules applied. It is immutable.
@@ -171,7 +171,8 @@ func (c *Cluster) rebuildPool(entry *poolEntry) {
 	if old == next || old != nil && next != nil && old.digest == next.digest {
 		return
 	}
-	entry.pool, entry.stock = next, nil
+	entry.pool = next
+	entry.state = nil
 	if old != nil {
 		list := c.listFor(old)
 		*list = without(*list, entry)
@@ -182,23 +183,23 @@ func (c *Cluster) rebuildPool(entry *poolEntry) {
 		slices.SortFunc(*list, func(a, b *poolEntry) int { return a.id.compare(b.id) })
 	}
 	if old.sharesByDefault() || next.sharesByDefault() {
-		c.newEpoch()
+		c.touchClasses()
 	}
-	c.inventory = c.version
+	c.inventoryVersion = c.version
 }
 
 // listFor returns the list that the pool belongs in, and notes that it changes.
 func (c *Cluster) listFor(p *pool) *[]*poolEntry {
 	if p.node != "" {
-		return &c.refit(p.node).pools
+		return &c.touchInventory(p.node).pools
 	}
-	c.newEpoch()
+	c.touchClasses()
 	return &c.spanning
 }
 
 func (c *Cluster) replaceRule(name string, rule *resourcev1.DeviceTaintRule) bool {
 	old := c.rules[name]
-	changed := c.features.taintRules && replace(c.rules, name, rule, c.touchCatalog, func(r *resourcev1.DeviceTaintRule) any { return r.Spec })
+	changed := c.features.taintRules && replace(c.rules, name, rule, c.touchReferences, func(r *resourcev1.DeviceTaintRule) any { return r.Spec })
 	if changed {
 		for id, entry := range c.pools {
 			if ruleReaches(old, id) || ruleReaches(rule, id) {

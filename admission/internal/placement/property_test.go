@@ -47,8 +47,8 @@ type world struct {
 }
 
 type reservation struct {
-	owner types.UID
-	slots func(*world) []Assignment
+	owner       types.UID
+	assignments func(*world) []Assignment
 }
 
 func newWorld(t *rapid.T) *world {
@@ -69,17 +69,18 @@ func (w *world) set(object runtime.Object) bool {
 	return set(w.cluster, object)
 }
 
-func anySlots(t *rapid.T) func(*world) []Assignment {
+func anyAssignments(t *rapid.T) func(*world) []Assignment {
 	var pods []int
 	var nodes []string
 	for range oneOf(t, "slots", 1, 2, 3, 0) {
-		pods, nodes = append(pods, oneOf(t, "shape", 0, 1, 2)), append(nodes, anyNodeName(t))
+		pods = append(pods, oneOf(t, "shape", 0, 1, 2))
+		nodes = append(nodes, anyNodeName(t))
 	}
-	return func(w *world) (slots []Assignment) {
+	return func(w *world) (assignments []Assignment) {
 		for i, pod := range pods {
-			slots = append(slots, Assignment{Pod: w.pods[pod], Node: nodes[i]})
+			assignments = append(assignments, Assignment{Pod: w.pods[pod], Node: nodes[i]})
 		}
-		return slots
+		return assignments
 	}
 }
 
@@ -97,27 +98,28 @@ func (w *world) change(t *rapid.T) (changed bool) {
 			delete(w.objects, key)
 		}
 	case "reserve":
-		next := reservation{anyOwner(t), anySlots(t)}
+		next := reservation{anyOwner(t), anyAssignments(t)}
 		if i := slices.IndexFunc(w.reservations, func(r reservation) bool { return r.owner == next.owner }); i >= 0 {
 			w.reservations[i] = next
 		} else {
 			w.reservations = append(w.reservations, next)
 		}
-		w.reservations = slices.DeleteFunc(w.reservations, func(r reservation) bool { return len(r.slots(w)) == 0 })
-		changed = w.cluster.Reserve(next.owner, next.slots(w))
+		w.reservations = slices.DeleteFunc(w.reservations, func(r reservation) bool { return len(r.assignments(w)) == 0 })
+		changed = w.cluster.Reserve(next.owner, next.assignments(w))
 	case "classifier":
 		rule := edit(&v1alpha1.ReadinessRule{}, "spec: {taint: {key: %s}}", oneOf(t, "key", "boot", "other"))
 		w.classifier = nodestate.NewClassifier([]*v1alpha1.ReadinessRule{rule})
 		changed = w.cluster.SetClassifier(w.classifier)
 	case "view":
-		owner, slots, node := anyOwner(t), anySlots(t), anyNode(t)
+		owner, assignments, node := anyOwner(t), anyAssignments(t), anyNode(t)
 		step := oneOf(t, "step",
-			func(w *world) { w.view.Hold(owner, slots(w)) },
+			func(w *world) { w.view.Hold(owner, assignments(w)) },
 			func(w *world) { w.view = w.view.Without(only(owner)) },
 			func(w *world) { w.view.Assume(assumed(node, NewPod(cpuPod("1")))) },
 			func(w *world) { w.view = w.view.Fork() })
 		step(w)
-		w.viewSteps, changed = append(w.viewSteps, step), true
+		w.viewSteps = append(w.viewSteps, step)
+		changed = true
 	}
 	return changed
 }
@@ -133,7 +135,7 @@ func (w *world) rebuilt(t *rapid.T) *world {
 		set(fresh.cluster, w.objects[key])
 	}
 	for _, r := range w.reservations {
-		fresh.cluster.Reserve(r.owner, r.slots(fresh))
+		fresh.cluster.Reserve(r.owner, r.assignments(fresh))
 	}
 	fresh.view = fresh.cluster.View()
 	for _, step := range w.viewSteps {
@@ -143,17 +145,17 @@ func (w *world) rebuilt(t *rapid.T) *world {
 }
 
 func (w *world) state() (lines []string) {
-	describe := func(stocks []*stock) {
-		for _, s := range stocks {
-			lines = append(lines, fmt.Sprint("  ", s.pool.id, s.taken, s.free, len(s.grants), s.digest))
+	describe := func(pools []*devicePoolState) {
+		for _, s := range pools {
+			lines = append(lines, fmt.Sprint("  ", s.pool.id, s.taken, s.free, len(s.allocated), s.digest))
 		}
 	}
 	for _, s := range []*snapshot{w.cluster.View().current(), w.view.current()} {
-		lines = append(lines, fmt.Sprint("snapshot ", w.cluster.HasAbandonedClaims(), s.repellers, sets.List(sets.New(s.coupled...))))
-		describe(s.commons.stocks)
-		for _, r := range s.order {
-			lines = append(lines, fmt.Sprint(r.name, r.node.Labels["zone"], r.tier, r.taints, r.free, len(r.residents), len(r.held), r.overbooked, s.room(r.name) == r))
-			describe(r.stocks)
+		lines = append(lines, fmt.Sprint("snapshot ", w.cluster.HasAbandonedClaims(), s.withAntiAffinity, sets.List(sets.New(s.coupled...))))
+		describe(s.shared.pools)
+		for _, r := range s.sorted {
+			lines = append(lines, fmt.Sprint(r.name, r.node.Labels["zone"], r.tier, r.taints, r.free, len(r.pods), len(r.held), r.overcommitted, s.get(r.name) == r))
+			describe(r.pools)
 		}
 	}
 	return lines
@@ -168,9 +170,9 @@ func (w *world) decisions() (lines []string) {
 		for _, view := range []*View{w.cluster.View(), w.view} {
 			result := view.Place(context.Background(), request)
 			lines = append(lines, fmt.Sprint(result.Fits, result.TimedOut, " ", result.Message()))
-			for _, slot := range result.Assignments {
-				usage, _ := yaml.Marshal(slot.Usage)
-				lines = append(lines, fmt.Sprint(slot.Node, slot.Tier, string(usage)))
+			for _, assignment := range result.Assignments {
+				usage, _ := yaml.Marshal(assignment.Usage)
+				lines = append(lines, fmt.Sprint(assignment.Node, assignment.Tier, string(usage)))
 			}
 		}
 	}
@@ -209,7 +211,7 @@ func TestIncrementalStateEqualsRebuilt(t *testing.T) {
 		for _, r := range w.reservations {
 			c.Reserve(r.owner, nil)
 		}
-		left := []int{len(c.refresh().order), len(c.snapshot.rooms), len(c.nodes), len(c.pods), len(c.owners), len(c.booked), len(c.slices),
+		left := []int{len(c.refresh().sorted), len(c.snapshot.nodes), len(c.nodes), len(c.pods), len(c.owners), len(c.plannedNodes), len(c.slices),
 			len(c.pools), len(c.spanning), len(c.claims), len(c.claimsOf), len(c.abandoned), len(c.namespaces)}
 		if slices.Max(left) > 0 {
 			t.Fatalf("entries are left when everything is deleted: %v", left)
@@ -228,11 +230,11 @@ func TestReservedPlanHolds(t *testing.T) {
 			w.change(t)
 		}
 		request := Request{PodSets: []PodSet{{Pod: w.pods[0], Count: 3}, {Pod: w.pods[1], Count: 3}}}
-		slots := w.cluster.View().Place(t.Context(), request).Assignments
-		w.cluster.Reserve("new", slots)
-		for _, slot := range slots {
-			if w.cluster.refresh().room(slot.Node).overbooked {
-				t.Fatalf("the plan %q overbooks %s", nodesOf(slots), slot.Node)
+		assignments := w.cluster.View().Place(t.Context(), request).Assignments
+		w.cluster.Reserve("new", assignments)
+		for _, assignment := range assignments {
+			if w.cluster.refresh().get(assignment.Node).overcommitted {
+				t.Fatalf("the plan %q overbooks %s", nodesOf(assignments), assignment.Node)
 			}
 		}
 	})
@@ -244,8 +246,8 @@ func TestShortcutsAgreeWithTheAllocator(t *testing.T) {
 		claim := anyTemplate(t)
 		c := newTestCluster(basics(), claim, gpuNode("a", oneOf(t, "gpus", 3, 9, 0), "zone=1"), anySlice(t), anySlice(t), anyClaim(t), anyClaim(t),
 			taintRule(oneOf(t, "selector", "null", "{device: gpu-1}"), "NoSchedule"))
-		stocks := c.View().stocks(slices.DeleteFunc(slices.Collect(maps.Values(c.pools)), func(e *poolEntry) bool { return e.pool == nil }))
-		state, published := inputs(stocks)
+		pools := c.View().poolStates(slices.DeleteFunc(slices.Collect(maps.Values(c.pools)), func(e *poolEntry) bool { return e.pool == nil }))
+		state, published := inputs(pools)
 		upstream, err := structured.NewAllocator(t.Context(), c.features.allocator, state, c.allocator.classes, published, c.allocator.programs)
 		if err != nil {
 			t.Fatal(err)

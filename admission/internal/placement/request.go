@@ -85,7 +85,8 @@ func newChoice(name string, request *resourcev1.ExactDeviceRequest) choice {
 	}
 	switch request.AllocationMode {
 	case resourcev1.DeviceAllocationModeAll:
-		c.all, c.count = true, 1
+		c.all = true
+		c.count = 1
 	case resourcev1.DeviceAllocationModeExactCount, "":
 		if c.count < 0 {
 			c.err = fmt.Errorf("count %d is negative", request.Count)

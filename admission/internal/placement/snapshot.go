@@ -8,61 +8,62 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// snapshot is all rooms at one version of the Cluster. A view's snapshot holds
-// only the rooms that differ from its parent's.
+// snapshot is all nodes at one version of the Cluster. A view's snapshot holds
+// only the nodes that differ from its parent's.
 type snapshot struct {
-	parent    *snapshot
-	version   uint64
-	rooms     map[string]*room
-	order     []*room // all rooms, by compareRooms
-	commons   commons
-	coupled   []string // rooms that must be simulated together, since their slots share the commons
-	repellers int
+	parent           *snapshot
+	version          uint64
+	nodes            map[string]*nodeInfo
+	sorted           []*nodeInfo // all nodes, by compareNodes
+	shared           sharedState
+	coupled          []string // nodes that must be simulated together, since their assignments share the shared state
+	withAntiAffinity int
 }
 
-func (s *snapshot) room(name string) *room {
-	if r, ok := s.rooms[name]; ok || s.parent == nil {
-		return r
+func (s *snapshot) get(name string) *nodeInfo {
+	if info, ok := s.nodes[name]; ok || s.parent == nil {
+		return info
 	}
-	return s.parent.rooms[name]
+	return s.parent.nodes[name]
 }
 
 // overlay returns a snapshot that starts out equal and changes independently.
 func (s *snapshot) overlay() *snapshot {
 	next := *s
-	next.order = slices.Clone(s.order)
+	next.sorted = slices.Clone(s.sorted)
 	if s.parent == nil {
-		next.parent, next.rooms = s, map[string]*room{}
+		next.parent = s
+		next.nodes = map[string]*nodeInfo{}
 	} else {
-		next.rooms = maps.Clone(s.rooms)
+		next.nodes = maps.Clone(s.nodes)
 	}
 	return &next
 }
 
-// put replaces a room, or removes it if nil.
-func (s *snapshot) put(name string, next *room) {
-	if old := s.room(name); old != nil {
-		i, _ := slices.BinarySearchFunc(s.order, old, compareRooms)
-		s.order = slices.Delete(s.order, i, i+1)
-		s.repellers -= old.repellers
+// put replaces a node, or removes it if nil.
+func (s *snapshot) put(name string, next *nodeInfo) {
+	if old := s.get(name); old != nil {
+		i, _ := slices.BinarySearchFunc(s.sorted, old, compareNodes)
+		s.sorted = slices.Delete(s.sorted, i, i+1)
+		s.withAntiAffinity -= old.withAntiAffinity
 	}
-	store(s.rooms, name, next)
+	store(s.nodes, name, next)
 	if next != nil {
-		i, _ := slices.BinarySearchFunc(s.order, next, compareRooms)
-		s.order = slices.Insert(s.order, i, next)
-		s.repellers += next.repellers
+		i, _ := slices.BinarySearchFunc(s.sorted, next, compareNodes)
+		s.sorted = slices.Insert(s.sorted, i, next)
+		s.withAntiAffinity += next.withAntiAffinity
 	}
 }
 
-// withFree returns the rooms of a tier that have at least so many free devices, fullest first.
-func (s *snapshot) withFree(tier Tier, devices int) []*room {
+// withFree returns the nodes of a tier that have at least so many free devices, fullest first.
+func (s *snapshot) withFree(tier Tier, devices int) []*nodeInfo {
 	from := func(tier Tier, devices int) int {
-		return sort.Search(len(s.order), func(i int) bool {
-			r := s.order[i]
-			return r.tier > tier || r.tier == tier && r.freeDevices >= devices
+		return sort.Search(len(s.sorted), func(i int) bool {
+			info := s.sorted[i]
+			return info.tier > tier || info.tier == tier && info.freeDevices >= devices
 		})
 	}
-	return s.order[from(tier, devices):from(tier+1, 0)]
+	return s.sorted[from(tier, devices):from(tier+1, 0)]
 }
 
 // refresh brings the Cluster's own snapshot up to date.
@@ -79,84 +80,85 @@ func (c *Cluster) refresh() *snapshot {
 	return c.snapshot
 }
 
-// rebuild makes the named rooms anew, as the view sees them, and the coupled ones with them.
+// rebuild makes the named nodes anew, as the view sees them, and the coupled ones with them.
 func (v *View) rebuild(s *snapshot, names sets.Set[string]) {
 	names.Insert(s.coupled...)
-	rooms, bookings := v.unbooked(names)
-	s.commons = v.simulate(rooms, bookings)
-	s.coupled, s.version = nil, v.cluster.version
+	nodes, planned := v.withRealLoad(names)
+	s.shared = v.simulate(nodes, planned)
+	s.coupled = nil
+	s.version = v.cluster.version
 	for name := range names {
-		r := rooms[name]
-		if r != nil {
-			r.measure()
-			if r.coupled {
+		info := nodes[name]
+		if info != nil {
+			info.measure()
+			if info.coupled {
 				s.coupled = append(s.coupled, name)
 			}
 		}
-		s.put(name, r)
+		s.put(name, info)
 	}
 }
 
-// unbooked returns those of the nodes that exist, with their real load, and their bookings in order.
-func (v *View) unbooked(names sets.Set[string]) (map[string]*room, []*booking) {
-	rooms := make(map[string]*room, len(names))
-	var bookings []*booking
+// withRealLoad returns those of the nodes that exist, with their real load, and their planned pods in order.
+func (v *View) withRealLoad(names sets.Set[string]) (map[string]*nodeInfo, []*plannedPod) {
+	nodes := make(map[string]*nodeInfo, len(names))
+	var planned []*plannedPod
 	for name := range names {
 		entry := v.cluster.nodes[name]
 		if entry == nil {
 			entry = &nodeEntry{}
 		}
 		if assumed := v.assumed[name]; assumed != nil {
-			rooms[name] = v.assumedRoom(assumed, entry.site != nil)
+			nodes[name] = v.assumedNodeInfo(assumed, entry.staticInfo != nil)
 			for i, daemon := range assumed.Daemons {
-				bookings = append(bookings, &booking{kind: daemonBooking, index: i, pod: daemon, node: name})
+				planned = append(planned, &plannedPod{kind: daemonPod, index: i, pod: daemon, node: name})
 			}
-		} else if entry.site != nil {
-			rooms[name] = v.realRoom(entry)
+		} else if entry.staticInfo != nil {
+			nodes[name] = v.realNodeInfo(entry)
 		} else {
 			continue
 		}
-		rooms[name].revision = entry.revision
-		for _, b := range entry.bookings {
-			if !v.gone.Has(b.owner) {
-				bookings = append(bookings, b)
+		nodes[name].revision = entry.revision
+		for _, p := range entry.planned {
+			if !v.gone.Has(p.owner) {
+				planned = append(planned, p)
 			}
 		}
-		bookings = append(bookings, v.holds[name]...)
+		planned = append(planned, v.holds[name]...)
 	}
-	slices.SortFunc(bookings, compareBookings)
-	return rooms, bookings
+	slices.SortFunc(planned, comparePlanned)
+	return nodes, planned
 }
 
-func (v *View) realRoom(entry *nodeEntry) *room {
-	r := newRoom(entry.site, v.stocks(entry.pools))
-	r.residents = make([]*resident, 0, len(entry.pods))
+func (v *View) realNodeInfo(entry *nodeEntry) *nodeInfo {
+	info := newNodeInfo(entry.staticInfo, v.poolStates(entry.pools))
+	info.pods = make([]*podInfo, 0, len(entry.pods))
 	for _, pod := range entry.pods {
 		if !v.gone.Has(pod.owner) {
-			r.add(&pod.resident, false)
+			info.add(&pod.podInfo, false)
 		}
 	}
-	return r
+	return info
 }
 
-func (v *View) stocks(pools []*poolEntry) []*stock {
-	stocks := make([]*stock, len(pools))
+func (v *View) poolStates(pools []*poolEntry) []*devicePoolState {
+	states := make([]*devicePoolState, len(pools))
 	for i, entry := range pools {
 		intact := len(v.released) == 0 || !slices.ContainsFunc(entry.claims, v.released.Has)
-		if intact && entry.stock != nil {
-			stocks[i] = entry.stock
+		if intact && entry.state != nil {
+			states[i] = entry.state
 			continue
 		}
-		var grants []grant
+		var allocated []allocatedDevice
 		for _, claim := range entry.claims {
 			if !v.released.Has(claim) {
-				grants = append(grants, claim.grants...)
+				allocated = append(allocated, claim.allocated...)
 			}
 		}
-		stocks[i] = newStock(entry.pool).with(grants)
+		states[i] = newDevicePoolState(entry.pool).with(allocated)
 		if intact {
-			entry.stock = stocks[i]
+			entry.state = states[i]
 		}
 	}
-	return stocks
+	return states
 }

@@ -12,9 +12,9 @@ import (
 // its node, as long as there is some other that the claim could work on. Load
 // is ignored here, or a broken claim would pass for sound, and buy nodes,
 // whenever the cluster is full.
-func (s *search) checkSelectors(ctx context.Context, best *trial) error {
+func (s *search) checkSelectors(ctx context.Context, best *candidatePlan) error {
 	for _, set := range s.sets {
-		if best.placed[set.index] == 0 && len(set.demand.claims) > 0 {
+		if best.placed[set.index] == 0 && len(set.resolved.claims) > 0 {
 			if err := s.checkSelectorsOf(ctx, set); err != nil {
 				return s.inSet(set.Name, err)
 			}
@@ -24,30 +24,30 @@ func (s *search) checkSelectors(ctx context.Context, best *trial) error {
 }
 
 func (s *search) checkSelectorsOf(ctx context.Context, set *podSet) error {
-	c, d := s.cluster, set.demand
-	inScope := func(r *room) bool { return r.tier <= max(s.UpTo, Starting) && s.checkNode(set, r).none() }
-	if r := s.snapshot.room(d.witness); r != nil && inScope(r) {
-		if works, _ := s.trySelectors(ctx, d, r); works {
+	c, resolved := s.cluster, set.resolved
+	inScope := func(info *nodeInfo) bool { return info.tier <= max(s.UpTo, Starting) && s.checkNode(set, info).none() }
+	if info := s.snapshot.get(resolved.workingNode); info != nil && inScope(info) {
+		if works, _ := s.trySelectors(ctx, resolved, info); works {
 			return nil
 		}
 	}
 	// While no real node has anything to say, only assumed ones need a look.
-	rooms := s.snapshot.order
-	known := d.cleanAt == c.inventory && !d.pod.namesClaims()
+	nodes := s.snapshot.sorted
+	known := resolved.cleanAt == c.inventoryVersion && !resolved.pod.namesClaims()
 	if known && s.snapshot.parent == nil {
 		return nil
 	}
 	clean := true
 	var failure error
 	var failedOn string
-	for _, r := range rooms {
-		if r.assumed && r.tier == Starting {
+	for _, info := range nodes {
+		if info.assumed && info.tier == Starting {
 			clean = false // it hides a real node
 		}
-		if known && !r.assumed || !c.checkSite(r.site, set.Pod).none() {
+		if known && !info.assumed || !c.checkStatic(info.staticInfo, set.Pod).none() {
 			continue
 		}
-		works, err := s.trySelectors(ctx, d, r)
+		works, err := s.trySelectors(ctx, resolved, info)
 		if ctx.Err() != nil {
 			s.timedOut = true
 			return nil
@@ -55,33 +55,34 @@ func (s *search) checkSelectorsOf(ctx context.Context, set *podSet) error {
 		if !works && err == nil {
 			continue
 		}
-		clean = clean && r.assumed
+		clean = clean && info.assumed
 		switch {
-		case !inScope(r):
+		case !inScope(info):
 		case works:
-			d.witness = r.name
+			resolved.workingNode = info.name
 			return nil
-		case failure == nil || r.name < failedOn:
-			failure, failedOn = err, r.name
+		case failure == nil || info.name < failedOn:
+			failure = err
+			failedOn = info.name
 		}
 	}
 	if clean {
-		d.cleanAt = c.inventory
+		resolved.cleanAt = c.inventoryVersion
 	}
 	return failure
 }
 
-// trySelectors reports whether every request finds a device in the room, free or not, with no failure on the way.
-func (s *search) trySelectors(ctx context.Context, d *demand, r *room) (works bool, err error) {
-	stocks, _ := d.stocksFor(r, s.snapshot.commons)
+// trySelectors reports whether every request finds a device in the node, free or not, with no failure on the way.
+func (s *search) trySelectors(ctx context.Context, resolved *resolvedPod, info *nodeInfo) (works bool, err error) {
+	pools, _ := resolved.poolsFor(info, s.snapshot.shared)
 	works = true
-	for _, claim := range d.orderFor(r.site, s.snapshot.commons).claims {
+	for _, claim := range resolved.claimsToAllocate(info.staticInfo, s.snapshot.shared).claims {
 		for _, request := range claim.requests {
 			found := false
 			for _, choice := range request {
 				matched := 0
-				for _, stock := range stocks {
-					m := s.cluster.allocator.match(ctx, choice.selector, stock.pool)
+				for _, state := range pools {
+					m := s.cluster.allocator.match(ctx, choice.selector, state.pool)
 					if m.timedOut {
 						return false, nil
 					}
@@ -90,7 +91,8 @@ func (s *search) trySelectors(ctx context.Context, d *demand, r *room) (works bo
 					}
 					matched += m.matched
 				}
-				if found = found || matched > 0; matched >= choice.count {
+				found = found || matched > 0
+				if matched >= choice.count {
 					break
 				}
 			}

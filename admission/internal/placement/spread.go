@@ -37,7 +37,7 @@ func newSpreadConstraints(pod *corev1.Pod) ([]spreadConstraint, error) {
 }
 
 // count returns how many of the pods the constraint spreads.
-func (c *spreadConstraint) count(namespace string, pods []*resident) int {
+func (c *spreadConstraint) count(namespace string, pods []*podInfo) int {
 	count := 0
 	for _, pod := range pods {
 		if !pod.terminating && pod.namespace == namespace && !c.selector.Empty() && c.selector.Matches(labels.Set(pod.labels)) {
@@ -63,7 +63,8 @@ func (s spreadCounts) clone() spreadCounts {
 func (s spreadCounts) add(value string, pods int) {
 	old, known := s.pods[value]
 	if known {
-		if s.domainsWith[old]--; s.domainsWith[old] == 0 {
+		s.domainsWith[old]--
+		if s.domainsWith[old] == 0 {
 			delete(s.domainsWith, old)
 		}
 	}
@@ -81,30 +82,30 @@ func (s spreadCounts) fewest() int {
 	return max(fewest, 0)
 }
 
-func (n *neighbours) addSpread(s *site, pods ...*resident) {
-	for i := range n.pod.spread {
-		if _, ok := s.node.Labels[n.pod.spread[i].topologyKey]; !ok {
+func (state *interPodState) addSpread(s *staticInfo, pods ...*podInfo) {
+	for i := range state.pod.spread {
+		if _, ok := s.node.Labels[state.pod.spread[i].topologyKey]; !ok {
 			return
 		}
 	}
-	for i := range n.pod.spread {
-		c := &n.pod.spread[i]
-		if c.honorAffinity && !n.pod.selects(s.node) || c.honorTaints && n.cluster.untolerated(s.taints, n.pod) != nil {
+	for i := range state.pod.spread {
+		c := &state.pod.spread[i]
+		if c.honorAffinity && !state.pod.selects(s.node) || c.honorTaints && state.cluster.untolerated(s.taints, state.pod) != nil {
 			continue
 		}
-		n.spread[i].add(s.node.Labels[c.topologyKey], c.count(n.pod.namespace, pods))
+		state.spread[i].add(s.node.Labels[c.topologyKey], c.count(state.pod.namespace, pods))
 	}
 }
 
-func (n *neighbours) checkSpread(r *room) miss {
-	for i := range n.pod.spread {
-		c, counts := &n.pod.spread[i], n.spread[i]
-		value, ok := r.node.Labels[c.topologyKey]
+func (state *interPodState) checkSpread(info *nodeInfo) fitError {
+	for i := range state.pod.spread {
+		c, counts := &state.pod.spread[i], state.spread[i]
+		value, ok := info.node.Labels[c.topologyKey]
 		if !ok {
-			return miss{cause: unlabelled, subject: c.topologyKey}
+			return fitError{cause: unlabelled, subject: c.topologyKey}
 		}
 		self := 0
-		if c.selector.Matches(labels.Set(n.pod.labels)) {
+		if c.selector.Matches(labels.Set(state.pod.labels)) {
 			self = 1
 		}
 		skew := counts.pods[value] + self
@@ -114,11 +115,11 @@ func (n *neighbours) checkSpread(r *room) miss {
 		// A pin is node affinity. If the constraint honors that, the scheduler
 		// sees one domain of one node, and too few domains count from zero.
 		if c.honorAffinity && c.minDomains > 1 {
-			skew = max(skew, c.count(n.pod.namespace, r.residents)+self)
+			skew = max(skew, c.count(state.pod.namespace, info.pods)+self)
 		}
 		if skew > c.maxSkew {
-			return miss{cause: skewed, subject: c.topologyKey}
+			return fitError{cause: skewed, subject: c.topologyKey}
 		}
 	}
-	return miss{}
+	return fitError{}
 }

@@ -26,8 +26,11 @@ func Strip(obj runtime.Object) {
 	case *corev1.Node:
 		obj.ManagedFields = nil
 		delete(obj.Annotations, corev1.LastAppliedConfigAnnotation)
-		obj.Status.Images, obj.Status.VolumesInUse, obj.Status.VolumesAttached = nil, nil, nil
-		obj.Status.Addresses, obj.Status.RuntimeHandlers = nil, nil
+		obj.Status.Images = nil
+		obj.Status.VolumesInUse = nil
+		obj.Status.VolumesAttached = nil
+		obj.Status.Addresses = nil
+		obj.Status.RuntimeHandlers = nil
 	case *corev1.Namespace:
 		stripMeta(&obj.ObjectMeta)
 	case *corev1.PersistentVolume:
@@ -39,13 +42,15 @@ func Strip(obj runtime.Object) {
 		obj.Status = corev1.PersistentVolumeClaimStatus{Phase: obj.Status.Phase}
 	case *resourcev1.ResourceClaim:
 		stripMeta(&obj.ObjectMeta)
-		obj.Spec.Devices.Config, obj.Status.Devices = nil, nil
+		obj.Spec.Devices.Config = nil
+		obj.Status.Devices = nil
 		if obj.Status.Allocation != nil {
 			obj.Status.Allocation.Devices.Config = nil
 		}
 	case *resourcev1.ResourceClaimTemplate:
 		stripMeta(&obj.ObjectMeta)
-		obj.Spec.ObjectMeta, obj.Spec.Spec.Devices.Config = metav1.ObjectMeta{}, nil
+		obj.Spec.ObjectMeta = metav1.ObjectMeta{}
+		obj.Spec.Spec.Devices.Config = nil
 	case *resourcev1.ResourceSlice:
 		stripMeta(&obj.ObjectMeta)
 	case *resourcev1.DeviceClass:

@@ -80,12 +80,14 @@ func (c *Cluster) estimate(needs *Needs, claim *podClaim) {
 	least, likely := &needs.Least.Devices, &needs.Likely.Devices
 	if claim.entry != nil {
 		usage := v1alpha1.ClaimUsage{Name: claim.name, Devices: claim.real.usage.Devices}
-		needs.Least.Claims, needs.Likely.Claims = append(needs.Least.Claims, usage), append(needs.Likely.Claims, usage)
+		needs.Least.Claims = append(needs.Least.Claims, usage)
+		needs.Likely.Claims = append(needs.Likely.Claims, usage)
 		if claim.real.allocated {
 			return
 		}
 		last := len(needs.Least.Claims) - 1
-		least, likely = &needs.Least.Claims[last].Devices, &needs.Likely.Claims[last].Devices
+		least = &needs.Least.Claims[last].Devices
+		likely = &needs.Likely.Claims[last].Devices
 	}
 	for _, request := range claim.requests {
 		first := &request[0]
@@ -109,7 +111,7 @@ func (c *Cluster) classSharesByDefault(class string) bool {
 }
 
 // Settled reports whether the pod is bound and all of its claims show as
-// allocated, so that its slot is no longer needed. If so, it also returns what
+// allocated, so that its assignment is no longer needed. If so, it also returns what
 // the pod really uses, in the form of Assignment.Usage.
 func (c *Cluster) Settled(pod *corev1.Pod) (v1alpha1.Usage, bool) {
 	if pod.Spec.NodeName == "" {

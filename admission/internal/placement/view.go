@@ -19,11 +19,11 @@ type View struct {
 	// absences are the arguments of Without, kept for owners that appear later.
 	absences []func(types.UID) bool
 	gone     sets.Set[types.UID]
-	holds    map[string][]*booking // by node
+	holds    map[string][]*plannedPod // by node
 	holders  uint64
 	assumed  map[string]*Assumed
 
-	// What follows is derived.
+	// released, snapshot and dirty are derived from the fields above.
 	released sets.Set[*claimEntry]
 	snapshot *snapshot
 	dirty    sets.Set[string]
@@ -31,14 +31,16 @@ type View struct {
 
 // View returns an empty overlay.
 func (c *Cluster) View() *View {
-	return &View{cluster: c, holds: map[string][]*booking{}, assumed: map[string]*Assumed{}, dirty: sets.New[string]()}
+	return &View{cluster: c, holds: map[string][]*plannedPod{}, assumed: map[string]*Assumed{}, dirty: sets.New[string]()}
 }
 
 // Fork returns a copy that changes independently.
 func (v *View) Fork() *View {
 	current := v.current()
 	fork := *v
-	fork.gone, fork.holds, fork.assumed = maps.Clone(v.gone), maps.Clone(v.holds), maps.Clone(v.assumed)
+	fork.gone = maps.Clone(v.gone)
+	fork.holds = maps.Clone(v.holds)
+	fork.assumed = maps.Clone(v.assumed)
 	fork.dirty = sets.New[string]()
 	if v.snapshot != nil {
 		fork.snapshot = current.overlay()
@@ -46,7 +48,7 @@ func (v *View) Fork() *View {
 	return &fork
 }
 
-// Without returns a fork that lacks the pods, slots and holds of the owners for
+// Without returns a fork that lacks the pods, assignments and holds of the owners for
 // which gone is true, and the claims that only their pods use. It also lacks
 // abandoned claims, since those are about to be freed. Gone is called now for
 // the owners there are, and later for any that appear.
@@ -64,7 +66,7 @@ func (v *View) Without(gone func(owner types.UID) bool) *View {
 			fork.gone.Insert(uid)
 		}
 	}
-	isGone := func(b *booking) bool { return gone(b.owner) }
+	isGone := func(p *plannedPod) bool { return gone(p.owner) }
 	for node, holds := range fork.holds {
 		if slices.ContainsFunc(holds, isGone) {
 			fork.holds[node] = slices.DeleteFunc(slices.Clone(holds), isGone)
@@ -72,18 +74,18 @@ func (v *View) Without(gone func(owner types.UID) bool) *View {
 		}
 	}
 	fork.release(fork.dirty)
-	// Even with no node dirty, the commons may have changed.
+	// Even with no node dirty, the shared state may have changed.
 	fork.rebuildDirty()
 	return fork
 }
 
-// Hold adds slots to this view only. They act like reserved ones and come after them.
-func (v *View) Hold(owner types.UID, slots []Assignment) {
+// Hold adds assignments to this view only. They act like reserved ones and come after them.
+func (v *View) Hold(owner types.UID, assignments []Assignment) {
 	v.holders++
-	for i, slot := range slots {
-		hold := &booking{kind: heldBooking, age: v.holders, index: i, owner: owner, pod: slot.Pod, node: slot.Node}
-		v.holds[slot.Node] = append(slices.Clip(v.holds[slot.Node]), hold)
-		v.dirty.Insert(slot.Node)
+	for i, assignment := range assignments {
+		hold := &plannedPod{kind: heldPod, age: v.holders, index: i, owner: owner, pod: assignment.Pod, node: assignment.Node}
+		v.holds[assignment.Node] = append(slices.Clip(v.holds[assignment.Node]), hold)
+		v.dirty.Insert(assignment.Node)
 	}
 }
 
@@ -102,17 +104,17 @@ func (v *View) Assume(node Assumed) {
 	v.dirty.Insert(node.Node.Name)
 }
 
-func (v *View) assumedRoom(node *Assumed, exists bool) *room {
-	s := v.cluster.newSite(node.Node, nodestate.Starting)
+func (v *View) assumedNodeInfo(node *Assumed, exists bool) *nodeInfo {
+	s := v.cluster.newStaticInfo(node.Node, nodestate.Starting)
 	s.assumed = true
 	if !exists {
 		s.tier = New
 	}
-	var stocks []*stock
+	var states []*devicePoolState
 	for _, p := range v.cluster.localPools(node.Node.Name, node.Slices) {
-		stocks = append(stocks, newStock(p))
+		states = append(states, newDevicePoolState(p))
 	}
-	return newRoom(s, stocks)
+	return newNodeInfo(s, states)
 }
 
 // current returns the view's snapshot, up to date.
@@ -137,7 +139,7 @@ func (v *View) rebuildDirty() {
 	v.dirty = sets.New[string]()
 }
 
-// rebase lays the view's differences over a newer snapshot. It keeps the rooms
+// rebase lays the view's differences over a newer snapshot. It keeps the nodes
 // that no change has touched and marks the others dirty.
 func (v *View) rebase(base *snapshot) {
 	c, old := v.cluster, v.snapshot
@@ -156,8 +158,8 @@ func (v *View) rebase(base *snapshot) {
 		if entry := c.nodes[name]; entry != nil {
 			revision = entry.revision
 		}
-		if r := old.rooms[name]; r != nil && !r.coupled && r.revision == revision && c.catalog <= old.version {
-			v.snapshot.put(name, r)
+		if info := old.nodes[name]; info != nil && !info.coupled && info.revision == revision && c.referencesVersion <= old.version {
+			v.snapshot.put(name, info)
 		} else {
 			v.dirty.Insert(name)
 		}
@@ -175,8 +177,8 @@ func (v *View) release(nodes sets.Set[string]) {
 			return
 		}
 		v.released.Insert(claim)
-		for _, g := range claim.grants {
-			if p := c.pools[g.pool].pool; p != nil && p.node != "" {
+		for _, device := range claim.allocated {
+			if p := c.pools[device.pool].pool; p != nil && p.node != "" {
 				nodes.Insert(p.node)
 			}
 		}
@@ -197,8 +199,8 @@ func (v *View) release(nodes sets.Set[string]) {
 				nodes.Insert(pod.node)
 			}
 		}
-		for _, b := range owner.bookings {
-			nodes.Insert(b.node)
+		for _, p := range owner.planned {
+			nodes.Insert(p.node)
 		}
 	}
 }

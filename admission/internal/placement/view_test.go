@@ -11,16 +11,16 @@ import (
 	"github.com/gpugate/gpugate/internal/fixture"
 )
 
-func slotsOn(pod *Pod, nodes ...string) []Assignment {
-	var slots []Assignment
+func assignmentsOn(pod *Pod, nodes ...string) []Assignment {
+	var assignments []Assignment
 	for _, node := range nodes {
-		slots = append(slots, Assignment{Pod: pod, Node: node})
+		assignments = append(assignments, Assignment{Pod: pod, Node: node})
 	}
-	return slots
+	return assignments
 }
 
-// wantRoom checks where the view has room for pods, as many as fit.
-func wantRoom(t *testing.T, view *View, pod *corev1.Pod, want string) {
+// wantFits checks where the view has room for pods, as many as fit.
+func wantFits(t *testing.T, view *View, pod *corev1.Pod, want string) {
 	t.Helper()
 	request := gang(20, pod)
 	request.UpTo = New
@@ -35,48 +35,48 @@ func only(owner types.UID) func(types.UID) bool {
 
 func TestReserve(t *testing.T) {
 	c := newTestCluster(basics(), gpuNode("a", 4))
-	view, slots := c.View(), slotsOn(NewPod(gpuPod(2)), "a", "later")
-	if !c.Reserve("job", slots) || c.Reserve("job", slots) {
+	view, assignments := c.View(), assignmentsOn(NewPod(gpuPod(2)), "a", "later")
+	if !c.Reserve("job", assignments) || c.Reserve("job", assignments) {
 		t.Error("want only the first Reserve to be a change")
 	}
-	wantRoom(t, view, gpuPod(1), "a a")
+	wantFits(t, view, gpuPod(1), "a a")
 
-	// The slot moves to the devices that are left.
+	// The assignment moves to the devices that are left.
 	c.Set(allocated("x", "a", 0))
-	wantRoom(t, view, gpuPod(1), "a")
+	wantFits(t, view, gpuPod(1), "a")
 
 	c.Set(allocated("x", "a", 0, 1, 2))
-	wantRoom(t, view, cpuPod("32"), "")
+	wantFits(t, view, cpuPod("32"), "")
 
 	for _, object := range gpuNode("later", 3).Objects() {
 		c.Set(object)
 	}
-	wantRoom(t, view, gpuPod(1), "later")
+	wantFits(t, view, gpuPod(1), "later")
 
 	c.Reserve("job", nil)
-	wantRoom(t, view, gpuPod(1), "a later later later")
+	wantFits(t, view, gpuPod(1), "a later later later")
 }
 
 func TestJobsShareAnUnallocatedClaim(t *testing.T) {
 	c := newTestCluster(basics(), gpuNode("a", 4), gpuNode("b", 4), fixture.Claim("shared", gpuClass, 3))
 	pod := fixture.Pod("pod", fixture.NamedClaim("shared"), fixture.Limit(corev1.ResourceCPU, "20"))
-	c.Reserve("first", slotsOn(NewPod(pod), "b"))
-	c.Reserve("second", slotsOn(NewPod(pod), "b"))
-	wantRoom(t, c.View(), pod, "b")
-	wantRoom(t, c.View(), gpuPod(1), "a a a a b")
+	c.Reserve("first", assignmentsOn(NewPod(pod), "b"))
+	c.Reserve("second", assignmentsOn(NewPod(pod), "b"))
+	wantFits(t, c.View(), pod, "b")
+	wantFits(t, c.View(), gpuPod(1), "a a a a b")
 }
 
-func TestSlotsDrawOnAPoolThatSpansNodes(t *testing.T) {
+func TestAssignmentsDrawOnAPoolThatSpansNodes(t *testing.T) {
 	c := newTestCluster(basics(), gpuNode("a", 0), gpuNode("b", 0), slice("s", "p", "allNodes: true, "+devices("", "", "")))
-	c.Reserve("job", slotsOn(NewPod(gpuPod(1)), "b"))
+	c.Reserve("job", assignmentsOn(NewPod(gpuPod(1)), "b"))
 	view := c.View()
-	view.Hold("waiting", slotsOn(NewPod(gpuPod(1)), "b"))
-	wantRoom(t, view, gpuPod(1), "a")
-	wantRoom(t, view.Without(only("job")), gpuPod(1), "a a")
+	view.Hold("waiting", assignmentsOn(NewPod(gpuPod(1)), "b"))
+	wantFits(t, view, gpuPod(1), "a")
+	wantFits(t, view.Without(only("job")), gpuPod(1), "a a")
 }
 
-// While a pod binds, both it and its slot count, and the slots of its node may not fit.
-func TestSlotThatDoesNotFitKeepsWhatOtherNodesCouldTake(t *testing.T) {
+// While a pod binds, both it and its assignment count, and the assignments of its node may not fit.
+func TestAssignmentThatDoesNotFitKeepsWhatOtherNodesCouldTake(t *testing.T) {
 	channels := func(name string, n int) *resourcev1.ResourceClaimTemplate {
 		return fixture.ClaimTemplate(name, "fabric", n)
 	}
@@ -86,64 +86,64 @@ func TestSlotThatDoesNotFitKeepsWhatOtherNodesCouldTake(t *testing.T) {
 	}
 	t.Run("its devices of a spanning pool", func(t *testing.T) {
 		c := cluster()
-		c.Reserve("job", slotsOn(NewPod(fixture.Pod("pod", fixture.GPUs(1), fixture.FromTemplate("custom"))), "a", "a"))
-		wantRoom(t, c.View(), customPod(), "b")
+		c.Reserve("job", assignmentsOn(NewPod(fixture.Pod("pod", fixture.GPUs(1), fixture.FromTemplate("custom"))), "a", "a"))
+		wantFits(t, c.View(), customPod(), "b")
 	})
 	t.Run("the rest of a pool that is too small", func(t *testing.T) {
 		c := cluster()
-		c.Reserve("job", slotsOn(NewPod(fixture.Pod("pod", fixture.FromTemplate("pair"))), "a", "a"))
-		wantRoom(t, c.View(), customPod(), "")
+		c.Reserve("job", assignmentsOn(NewPod(fixture.Pod("pod", fixture.FromTemplate("pair"))), "a", "a"))
+		wantFits(t, c.View(), customPod(), "")
 	})
 	t.Run("its named claim", func(t *testing.T) {
 		c, pod := cluster(), fixture.Pod("pod", fixture.NamedClaim("shared"))
-		c.Reserve("job", slotsOn(NewPod(pod), "a"))
-		wantRoom(t, c.View(), pod, "")
+		c.Reserve("job", assignmentsOn(NewPod(pod), "a"))
+		wantFits(t, c.View(), pod, "")
 	})
 }
 
 func TestWithout(t *testing.T) {
 	c := newTestCluster(basics(), gpuNode("a", 8), objects(running("victim", "low", "a", 0, 1)), objects(running("keeper", "high", "a", 2, 3)))
-	c.Reserve("low", slotsOn(NewPod(gpuPod(2)), "a"))
+	c.Reserve("low", assignmentsOn(NewPod(gpuPod(2)), "a"))
 	view := c.View()
-	view.Hold("low", slotsOn(NewPod(gpuPod(2)), "a"))
+	view.Hold("low", assignmentsOn(NewPod(gpuPod(2)), "a"))
 	without := view.Without(only("low"))
-	wantRoom(t, without, gpuPod(2), "a a a")
-	wantRoom(t, view, gpuPod(2), "")
+	wantFits(t, without, gpuPod(2), "a a a")
+	wantFits(t, view, gpuPod(2), "")
 
 	// A claim that another owner's pod shares stays.
 	_, claim := running("victim", "low", "a", 0, 1)
 	c.Set(edit(claim, "status: {reservedFor: [{resource: pods, name: victim}, {resource: pods, name: keeper}]}"))
-	wantRoom(t, without, gpuPod(2), "a a")
+	wantFits(t, without, gpuPod(2), "a a")
 
 	// One whose pods have all gone is as good as free.
 	if before := c.HasAbandonedClaims(); !c.Delete(fixture.Pod("keeper")) || before || !c.HasAbandonedClaims() {
 		t.Error("want a claim to be abandoned when its last pod goes, and not before")
 	}
-	wantRoom(t, without, gpuPod(2), "a a a a")
-	wantRoom(t, c.View(), gpuPod(2), "a")
+	wantFits(t, without, gpuPod(2), "a a a a")
+	wantFits(t, c.View(), gpuPod(2), "a")
 }
 
 func TestWithoutAppliesToLaterOwners(t *testing.T) {
 	c := newTestCluster(basics(), gpuNode("a", 8))
 	empty := c.View().Without(func(types.UID) bool { return true })
-	c.Reserve("new", slotsOn(NewPod(gpuPod(8)), "a"))
-	wantRoom(t, empty, gpuPod(8), "a")
+	c.Reserve("new", assignmentsOn(NewPod(gpuPod(8)), "a"))
+	wantFits(t, empty, gpuPod(8), "a")
 }
 
 func TestForkIsIndependent(t *testing.T) {
 	view, pod := newTestCluster(basics(), gpuNode("a", 4)).View(), NewPod(gpuPod(1))
-	view.Hold("x", slotsOn(pod, "a"))
+	view.Hold("x", assignmentsOn(pod, "a"))
 	fork := view.Fork()
-	fork.Hold("y", slotsOn(pod, "a", "a"))
-	view.Hold("z", slotsOn(pod, "a"))
-	wantRoom(t, fork, gpuPod(1), "a")
-	wantRoom(t, view, gpuPod(1), "a a")
+	fork.Hold("y", assignmentsOn(pod, "a", "a"))
+	view.Hold("z", assignmentsOn(pod, "a"))
+	wantFits(t, fork, gpuPod(1), "a")
+	wantFits(t, view, gpuPod(1), "a a")
 }
 
-func TestHoldsAttractNobody(t *testing.T) {
+func TestHeldPodsSatisfyNoAffinity(t *testing.T) {
 	view := newTestCluster(gpuNode("a", 0)).View()
-	view.Hold("waiting", slotsOn(NewPod(edit(podOf(""), "metadata: {labels: {app: db}}")), "a"))
-	wantRoom(t, view, podOf(rule("podAffinity", "db", corev1.LabelHostname, "")), "")
+	view.Hold("waiting", assignmentsOn(NewPod(edit(podOf(""), "metadata: {labels: {app: db}}")), "a"))
+	wantFits(t, view, podOf(rule("podAffinity", "db", corev1.LabelHostname, "")), "")
 }
 
 func assumed(node fixture.Node, daemons ...*Pod) Assumed {
@@ -160,21 +160,21 @@ func TestAssume(t *testing.T) {
 	for upTo, want := range []string{"real0 real0", "real0 real0 booting1 booting1", "real0 real0 booting1 booting1 asked2"} {
 		request.UpTo = Tier(upTo)
 		var got []string
-		for _, slot := range view.Place(t.Context(), request).Assignments {
-			got = append(got, slot.Node+string(rune('0'+slot.Tier)))
+		for _, assignment := range view.Place(t.Context(), request).Assignments {
+			got = append(got, assignment.Node+string(rune('0'+assignment.Tier)))
 		}
 		if strings.Join(got, " ") != want {
 			t.Errorf("up to tier %d: got nodes and tiers %v, want %s", upTo, got, want)
 		}
 	}
-	wantRoom(t, c.View(), pod, "real real")
+	wantFits(t, c.View(), pod, "real real")
 }
 
 func TestMayGoFirst(t *testing.T) {
 	c := newTestCluster(basics(), gpuNode("a", 2), selecting("device.attributes['resource.kubernetes.io'].pciBusID == '0000:1a:00.0'"))
 	picky, easy := NewPod(customPod()), NewPod(gpuPod(1))
-	c.Reserve("picky", slotsOn(picky, "a"))
-	c.Reserve("easy", slotsOn(easy, "a"))
+	c.Reserve("picky", assignmentsOn(picky, "a"))
+	c.Reserve("easy", assignmentsOn(easy, "a"))
 	if !c.MayGoFirst("picky", picky, "a") {
 		t.Error("the pod that needs the first GPU must be able to go first")
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// demand is a pod with its references resolved.
-type demand struct {
+// resolvedPod is a pod with its references resolved.
+type resolvedPod struct {
 	pod   *Pod
 	needs Needs
 	err   error
@@ -25,20 +25,20 @@ type demand struct {
 	volumes []boundVolume
 	// spanning indexes the spanning pools that may have something for the pod.
 	spanning []int
-	// orders are by the claims that need no allocation, as a bit set.
-	orders map[uint64]*order
+	// claimSets are by the claims that need no allocation, as a bit set.
+	claimSets map[uint64]*claimSet
 
-	// sources are the objects that the demand was made of, as they were at version.
+	// sources are the objects that the resolved pod was made of, as they were at version.
 	cluster *Cluster
 	sources []any
 	version uint64
 
-	// What checkSelectors found last.
-	witness string
-	cleanAt uint64
+	// workingNode and cleanAt are what checkSelectors found last.
+	workingNode string
+	cleanAt     uint64
 }
 
-// maxClaims is the width of the bit set in demand.orders.
+// maxClaims is the width of the bit set in resolvedPod.claimSets.
 const maxClaims = 64
 
 type podClaim struct {
@@ -57,22 +57,23 @@ type boundVolume struct {
 	nodes *nodeaffinity.LazyErrorNodeSelector
 }
 
-func (c *Cluster) resolve(pod *Pod) *demand {
-	d := pod.demand
-	if d != nil && d.cluster == c && d.version == c.version {
-		return d
+func (c *Cluster) resolve(pod *Pod) *resolvedPod {
+	resolved := pod.resolved
+	if resolved != nil && resolved.cluster == c && resolved.version == c.version {
+		return resolved
 	}
 	var buffer [4]any
 	sources := c.sourcesOf(pod, buffer[:0])
-	if d == nil || d.cluster != c || d.version < c.epoch || !slices.Equal(d.sources, sources) {
-		d = &demand{pod: pod, cluster: c, sources: slices.Clone(sources), orders: map[uint64]*order{}}
-		if d.err = cmp.Or(pod.err, c.resolveClaims(d), c.resolveVolumes(d)); d.err == nil {
-			c.summarize(d)
+	if resolved == nil || resolved.cluster != c || resolved.version < c.classesVersion || !slices.Equal(resolved.sources, sources) {
+		resolved = &resolvedPod{pod: pod, cluster: c, sources: slices.Clone(sources), claimSets: map[uint64]*claimSet{}}
+		resolved.err = cmp.Or(pod.err, c.resolveClaims(resolved), c.resolveVolumes(resolved))
+		if resolved.err == nil {
+			c.summarize(resolved)
 		}
-		pod.demand = d
+		pod.resolved = resolved
 	}
-	d.version = c.version
-	return d
+	resolved.version = c.version
+	return resolved
 }
 
 func (c *Cluster) sourcesOf(pod *Pod, sources []any) []any {
@@ -82,8 +83,8 @@ func (c *Cluster) sourcesOf(pod *Pod, sources []any) []any {
 			sources = append(sources, entry)
 			if entry != nil {
 				// What a share is charged depends on its device.
-				for _, g := range entry.grants {
-					sources = append(sources, c.pools[g.pool].pool)
+				for _, device := range entry.allocated {
+					sources = append(sources, c.pools[device.pool].pool)
 				}
 			}
 		} else if name := claim.ResourceClaimTemplateName; name != nil {
@@ -93,7 +94,8 @@ func (c *Cluster) sourcesOf(pod *Pod, sources []any) []any {
 	for i := range pod.object.Spec.Volumes {
 		if source := pod.object.Spec.Volumes[i].PersistentVolumeClaim; source != nil {
 			claim := c.volumeClaims[pod.refersTo(source.ClaimName)]
-			if sources = append(sources, claim); claim != nil {
+			sources = append(sources, claim)
+			if claim != nil {
 				sources = append(sources, c.volumes[claim.Spec.VolumeName])
 			}
 		}
@@ -105,26 +107,26 @@ func (p *Pod) refersTo(name string) types.NamespacedName {
 	return types.NamespacedName{Namespace: p.namespace, Name: name}
 }
 
-func (c *Cluster) resolveClaims(d *demand) error {
-	for _, reference := range d.pod.object.Spec.ResourceClaims {
+func (c *Cluster) resolveClaims(resolved *resolvedPod) error {
+	for _, reference := range resolved.pod.object.Spec.ResourceClaims {
 		var claim *podClaim
 		var err error
 		switch {
 		case reference.ResourceClaimName != nil:
-			claim, err = c.namedClaim(d.pod.refersTo(*reference.ResourceClaimName))
+			claim, err = c.namedClaim(resolved.pod.refersTo(*reference.ResourceClaimName))
 		case reference.ResourceClaimTemplateName != nil:
-			claim, err = c.templateClaim(d.pod.refersTo(*reference.ResourceClaimTemplateName))
+			claim, err = c.templateClaim(resolved.pod.refersTo(*reference.ResourceClaimTemplateName))
 		default:
 			err = fmt.Errorf("resource claim %q names neither a ResourceClaim nor a template", reference.Name)
 		}
 		if err != nil {
 			return err
 		}
-		if claim.entry == nil || !slices.ContainsFunc(d.claims, func(other *podClaim) bool { return other.entry == claim.entry }) {
-			d.claims = append(d.claims, claim)
+		if claim.entry == nil || !slices.ContainsFunc(resolved.claims, func(other *podClaim) bool { return other.entry == claim.entry }) {
+			resolved.claims = append(resolved.claims, claim)
 		}
 	}
-	for _, request := range d.pod.requests {
+	for _, request := range resolved.pod.requests {
 		if class := c.classProviding(request.name); class != nil {
 			claim := &podClaim{name: string(request.name), extended: request.name}
 			claim.claimSpec = newClaimSpec(&resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{
@@ -132,11 +134,11 @@ func (c *Cluster) resolveClaims(d *demand) error {
 			}}})
 			// A device plugin may serve the pod elsewhere, so an error is left for the allocator to find.
 			claim.requests, _ = c.compile(&claim.spec)
-			d.claims = append(d.claims, claim)
+			resolved.claims = append(resolved.claims, claim)
 		}
 	}
-	if len(d.claims) > maxClaims {
-		return fmt.Errorf("the pod has %d claims, and at most %d are supported", len(d.claims), maxClaims)
+	if len(resolved.claims) > maxClaims {
+		return fmt.Errorf("the pod has %d claims, and at most %d are supported", len(resolved.claims), maxClaims)
 	}
 	return nil
 }
@@ -165,7 +167,7 @@ func (c *Cluster) namedClaim(key types.NamespacedName) (*podClaim, error) {
 	var err error
 	claim.requests, err = c.compile(&claim.spec)
 	if status := &entry.object.Status; status.Allocation != nil {
-		// It will not be allocated again, so its classes no longer matter.
+		// The claim will not be allocated again, so its classes no longer matter.
 		claim.real = claimState{
 			allocated: true, nodes: compileNodeSelector(status.Allocation.NodeSelector), consumers: len(status.ReservedFor),
 			usage: v1alpha1.ClaimUsage{Name: key.Name, Devices: c.chargeReal(nil, entry)},
@@ -203,16 +205,16 @@ func (c *Cluster) classProviding(name corev1.ResourceName) *resourcev1.DeviceCla
 	return best
 }
 
-func (c *Cluster) resolveVolumes(d *demand) error {
+func (c *Cluster) resolveVolumes(resolved *resolvedPod) error {
 	var errs []error
-	for i := range d.pod.object.Spec.Volumes {
-		source := d.pod.object.Spec.Volumes[i].PersistentVolumeClaim
+	for i := range resolved.pod.object.Spec.Volumes {
+		source := resolved.pod.object.Spec.Volumes[i].PersistentVolumeClaim
 		if source == nil {
 			continue
 		}
-		switch claim := c.volumeClaims[d.pod.refersTo(source.ClaimName)]; {
+		switch claim := c.volumeClaims[resolved.pod.refersTo(source.ClaimName)]; {
 		case claim == nil:
-			errs = append(errs, fmt.Errorf("PersistentVolumeClaim %q does not exist in namespace %q", source.ClaimName, d.pod.namespace))
+			errs = append(errs, fmt.Errorf("PersistentVolumeClaim %q does not exist in namespace %q", source.ClaimName, resolved.pod.namespace))
 		case claim.DeletionTimestamp != nil:
 			errs = append(errs, fmt.Errorf("PersistentVolumeClaim %q is being deleted", claim.Name))
 		case claim.Spec.VolumeName == "":
@@ -221,8 +223,8 @@ func (c *Cluster) resolveVolumes(d *demand) error {
 			errs = append(errs, fmt.Errorf("PersistentVolume %q of claim %q does not exist", claim.Spec.VolumeName, claim.Name))
 		default:
 			if affinity := c.volumes[claim.Spec.VolumeName].Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
-				d.volumes = append(d.volumes, boundVolume{claim.Name, compileNodeSelector(affinity.Required)})
-				d.needs.NodeSelectors = append(d.needs.NodeSelectors, affinity.Required)
+				resolved.volumes = append(resolved.volumes, boundVolume{claim.Name, compileNodeSelector(affinity.Required)})
+				resolved.needs.NodeSelectors = append(resolved.needs.NodeSelectors, affinity.Required)
 			}
 		}
 	}
