@@ -1,11 +1,11 @@
 package placement
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -18,40 +18,45 @@ import (
 // allocator asks the scheduler's own allocator about one node at a time, and remembers its answers.
 type allocator struct {
 	features structured.Features
-	classes  classLister
+	classes  structured.DeviceClassLister
 	programs *cel.Cache
 	matches  *memo[*matches]
 	outcomes *memo[*outcome]
-	efforts  *memo[*effort]
-
-	callDeadline, placeDeadline time.Duration
+	// simple says, by expression, what isSimple found.
+	simple *memo[bool]
+	// callLimits has the claimSets that have proved slow.
+	callLimits *memo[int]
+	// steps counts all work so far.
+	steps int
 }
 
 // memoCapacity is in units of about 32 bytes, and holds two such generations.
 const memoCapacity = 1 << 19
 
 func newAllocator(features structured.Features, classes classLister) *allocator {
+	// With few features, upstream picks an implementation that tries pools in map
+	// order. This one does nothing without ConsumableCapacity, and picks one that sorts them.
+	features.FractionalCapacityRange = features.FractionalCapacityRange || !features.ConsumableCapacity
 	return &allocator{
-		features: features, classes: classes, callDeadline: callDeadline, placeDeadline: placeDeadline,
-		programs: cel.NewCache(1024, cel.Features{
-			EnableConsumableCapacity: features.ConsumableCapacity, EnableListTypeAttributes: features.ListTypeAttributes,
-		}),
+		features: features, classes: classes,
+		programs: cel.NewCache(1024, celFeatures(features)),
 		matches: newMemo(memoCapacity, func(m *matches) int {
 			if m == noMatches {
 				return 1
 			}
 			return 4 + len(m.possible)/32
 		}),
-		outcomes: newMemo(memoCapacity, func(set *outcome) int {
+		outcomes: newMemo(memoCapacity, func(o *outcome) int {
 			switch {
-			case set.allocation != nil:
-				return 24 + 2*len(set.allocation.allocated)
-			case set.err != nil:
+			case o.allocation != nil:
+				return 24 + 2*len(o.allocation.allocated)
+			case o.err != nil:
 				return 12
 			}
 			return 1
 		}),
-		efforts: newMemo(1<<15, func(*effort) int { return 1 }),
+		simple:     newMemo(1<<15, func(bool) int { return 1 }),
+		callLimits: newMemo(1<<15, func(int) int { return 1 }),
 	}
 }
 
@@ -112,32 +117,66 @@ type namedAllocation struct {
 }
 
 // answer allocates the claims from the pools, for which key stands.
-func (a *allocator) answer(ctx context.Context, set *claimSet, node *corev1.Node, pools []*devicePoolState, key digest) *outcome {
+func (a *allocator) answer(b *budget, set *claimSet, node *corev1.Node, pools []*devicePoolState, key digest) *outcome {
 	key = key.and(set.digest)
 	if known, ok := a.outcomes.get(key); ok {
 		return known
 	}
-	if ctx.Err() != nil {
+	result := a.decide(b, set, node, pools)
+	if result == nil || b.ctx.Err() != nil {
 		return gaveUp
 	}
-	result := noFit
-	// Counting evaluates every selector, as the allocator will again. That pays
-	// only where the allocator could go through many combinations.
-	if small := len(set.requests) == 1 && countFree(pools) <= 8; small || a.count(ctx, set, pools).none() {
-		result = a.search(ctx, set, node, pools)
-	}
-	if ctx.Err() == nil {
-		a.outcomes.put(key, result)
-	}
+	a.outcomes.put(key, result)
 	return result
 }
 
-func (a *allocator) search(ctx context.Context, set *claimSet, node *corev1.Node, pools []*devicePoolState) *outcome {
+// decide returns nil if the budget does not allow an answer.
+func (a *allocator) decide(b *budget, set *claimSet, node *corev1.Node, pools []*devicePoolState) *outcome {
+	if !b.allowsCall() {
+		return nil
+	}
+	// Counting evaluates every selector, as the allocator will again. That pays
+	// only where the allocator could go through many combinations.
+	if small := len(set.requests) == 1 && countFree(pools) <= 8; !small && !a.count(b, set, pools).none() {
+		return noFit
+	}
+	claims := a.withoutInfeasibleAlternatives(b, set, pools)
+	selectorSteps, tooCostly := a.selectorSteps(b, set, pools)
+	if !b.allowsCall() {
+		return nil
+	}
+	if tooCostly {
+		return gaveUp
+	}
+	b.spend(selectorSteps)
+	return a.search(b, set, claims, node, pools)
+}
+
+// selectorSteps returns what the allocator may spend on CEL, which cannot be counted while it runs.
+func (a *allocator) selectorSteps(b *budget, set *claimSet, pools []*devicePoolState) (steps int, tooCostly bool) {
+	cost := 0
+	for _, request := range set.requests {
+		for i := range request {
+			selector := request[i].selector
+			steps += countFree(pools) * len(selector.expressions) * expressionSteps
+			if a.isSimple(selector) {
+				continue
+			}
+			for _, state := range pools {
+				cost += a.match(b, selector, state.pool).cost
+			}
+		}
+	}
+	return steps + cost, cost > mostSteps
+}
+
+func (a *allocator) search(b *budget, set *claimSet, claims []*resourcev1.ResourceClaim, node *corev1.Node, pools []*devicePoolState) *outcome {
 	var results []resourcev1.AllocationResult
 	var err error
 	state, published := inputs(pools)
-	claims := a.withoutInfeasibleAlternatives(ctx, set, pools)
-	finished := a.withinBudget(ctx, set.digest, func(ctx context.Context) bool {
+	devices := countDevices(pools)
+	b.spend((1 + devices) * deviceSteps)
+	finished := a.withinCallLimit(b, set, devices, func(ctx context.Context) bool {
 		var upstream structured.Allocator
 		upstream, err = structured.NewAllocator(ctx, a.features, state, a.classes, published, a.programs)
 		if err == nil {
@@ -202,7 +241,7 @@ func (a *allocator) newAllocation(set *claimSet, results []resourcev1.Allocation
 type classLister map[string]*resourcev1.DeviceClass
 
 func (l classLister) List() ([]*resourcev1.DeviceClass, error) {
-	return slices.Collect(maps.Values(l)), nil
+	return slices.SortedFunc(maps.Values(l), func(a, b *resourcev1.DeviceClass) int { return cmp.Compare(a.Name, b.Name) }), nil
 }
 
 func (l classLister) Get(name string) (*resourcev1.DeviceClass, error) {

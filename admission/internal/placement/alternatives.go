@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"context"
 	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
@@ -10,14 +9,14 @@ import (
 // withoutInfeasibleAlternatives returns the set's claims without each firstAvailable
 // alternative that the pools have too few devices for. The allocator would try those
 // in every combination before it moves on, and use up its budget.
-func (a *allocator) withoutInfeasibleAlternatives(ctx context.Context, set *claimSet, pools []*devicePoolState) []*resourcev1.ResourceClaim {
+func (a *allocator) withoutInfeasibleAlternatives(b *budget, set *claimSet, pools []*devicePoolState) []*resourcev1.ResourceClaim {
 	claims := slices.Clone(set.objects)
 	for i, claim := range set.claims {
 		for j, request := range claim.requests {
 			alternatives := claim.spec.Devices.Requests[j].FirstAvailable
 			var kept []resourcev1.DeviceSubRequest
 			for k := range alternatives {
-				if !a.isInfeasible(ctx, &request[k], pools) {
+				if !a.isInfeasible(b, &request[k], pools) {
 					kept = append(kept, alternatives[k])
 				}
 			}
@@ -31,7 +30,7 @@ func (a *allocator) withoutInfeasibleAlternatives(ctx context.Context, set *clai
 }
 
 // isInfeasible is false for a choice that could end in an error, as that must stop the pod.
-func (a *allocator) isInfeasible(ctx context.Context, c *choice, pools []*devicePoolState) bool {
-	fails := func(s *devicePoolState) bool { return a.match(ctx, c.selector, s.pool).err != nil }
-	return !c.all && !a.countChoice(ctx, c, pools).none() && !slices.ContainsFunc(pools, fails)
+func (a *allocator) isInfeasible(b *budget, c *choice, pools []*devicePoolState) bool {
+	fails := func(s *devicePoolState) bool { return a.match(b, c.selector, s.pool).err != nil }
+	return !c.all && !a.countChoice(b, c, pools).none() && !slices.ContainsFunc(pools, fails)
 }

@@ -58,9 +58,6 @@ func newTestCluster(items ...any) *Cluster { return newClusterWith(newestFeature
 
 func newClusterWith(features Features, items ...any) *Cluster {
 	c := NewCluster(features)
-	// No test may depend on the machine's speed.
-	c.allocator.callDeadline = 1 << 50
-	c.allocator.placeDeadline = 1 << 50
 	for _, object := range objects(items...) {
 		set(c, object)
 	}

@@ -37,6 +37,8 @@ type Cluster struct {
 
 	slices map[string]poolID
 	pools  map[poolID]*poolEntry
+	// sortedPools has the values of pools, or is nil until they are needed.
+	sortedPools []*poolEntry
 	// spanning are the pools that belong to no single node, sorted.
 	spanning []*poolEntry
 	rules    map[string]*resourcev1.DeviceTaintRule

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"context"
 	"slices"
 
 	resourcev1 "k8s.io/api/resource/v1"
@@ -11,11 +10,11 @@ import (
 
 // count looks for a reason that the claims cannot fit which takes no search. It
 // can only reject: partitions, capacity and constraints are left to the allocator.
-func (a *allocator) count(ctx context.Context, set *claimSet, pools []*devicePoolState) fitError {
+func (a *allocator) count(b *budget, set *claimSet, pools []*devicePoolState) fitError {
 	for _, request := range set.requests {
 		var nearest fitError
 		for i := range request {
-			misfit := a.countChoice(ctx, &request[i], pools)
+			misfit := a.countChoice(b, &request[i], pools)
 			if i == 0 || misfit.none() || misfit.nearerThan(nearest) {
 				nearest = misfit
 			}
@@ -27,14 +26,15 @@ func (a *allocator) count(ctx context.Context, set *claimSet, pools []*devicePoo
 			return nearest
 		}
 	}
-	return a.countTogether(ctx, set, pools)
+	return a.countTogether(b, set, pools)
 }
 
-func (a *allocator) countChoice(ctx context.Context, c *choice, pools []*devicePoolState) fitError {
+func (a *allocator) countChoice(b *budget, c *choice, pools []*devicePoolState) fitError {
+	b.spend(1 + countDevices(pools)/16)
 	var possible, untainted, free int64
 	taint := ""
 	for _, s := range pools {
-		found := a.match(ctx, c.selector, s.pool)
+		found := a.match(b, c.selector, s.pool)
 		if found.timedOut {
 			return fitError{}
 		}
@@ -64,7 +64,7 @@ func (a *allocator) countChoice(ctx context.Context, c *choice, pools []*deviceP
 		misfit.cause = incompletePool
 	case possible == 0:
 		misfit.cause = noDevices
-		if slices.ContainsFunc(pools, func(s *devicePoolState) bool { return a.match(ctx, c.classSelector, s.pool).matched > 0 }) {
+		if slices.ContainsFunc(pools, func(s *devicePoolState) bool { return a.match(b, c.classSelector, s.pool).matched > 0 }) {
 			misfit.cause = noneSelected
 		}
 	case possible < misfit.need:
@@ -78,7 +78,7 @@ func (a *allocator) countChoice(ctx context.Context, c *choice, pools []*deviceP
 }
 
 // countTogether adds up the requests for one class, which compete for its devices.
-func (a *allocator) countTogether(ctx context.Context, set *claimSet, pools []*devicePoolState) fitError {
+func (a *allocator) countTogether(b *budget, set *claimSet, pools []*devicePoolState) fitError {
 	var choices []*choice
 	for _, request := range set.requests {
 		if len(request) == 1 && !request[0].admin {
@@ -96,7 +96,7 @@ func (a *allocator) countTogether(ctx context.Context, set *claimSet, pools []*d
 			}
 			misfit.need += int64(c.count)
 			for _, s := range pools {
-				found := a.match(ctx, c.selector, s.pool)
+				found := a.match(b, c.selector, s.pool)
 				for i, device := range s.pool.devices {
 					if s.taken[i] || !found.allows(i) || a.blockingTaint(device, c) != "" {
 						continue

@@ -2,7 +2,6 @@ package placement
 
 import (
 	"cmp"
-	"context"
 	"slices"
 )
 
@@ -15,17 +14,17 @@ type group struct {
 	cpu     int64
 }
 
-func (s *search) placeInDomains(ctx context.Context) *candidatePlan {
+func (s *search) placeInDomains() *candidatePlan {
 	nodes := s.candidates()
 	if s.RequireSame == "" {
-		return s.placePreferring(ctx, nodes)
+		return s.placePreferring(nodes)
 	}
 	groups := s.groupBy(s.RequireSame, nodes)
 	if s.Domain != "" {
 		groups = slices.DeleteFunc(groups, func(g *group) bool { return g.value != s.Domain })
 	}
 	best := bestOf(groups, func(g *group) *candidatePlan {
-		plan := s.placePreferring(ctx, g.nodes)
+		plan := s.placePreferring(g.nodes)
 		plan.domain = &g.value
 		return plan
 	})
@@ -35,18 +34,18 @@ func (s *search) placeInDomains(ctx context.Context) *candidatePlan {
 	return best
 }
 
-func (s *search) placePreferring(ctx context.Context, nodes []*nodeInfo) *candidatePlan {
+func (s *search) placePreferring(nodes []*nodeInfo) *candidatePlan {
 	if s.PreferSame == "" || s.PreferSame == s.RequireSame {
-		return s.placeOn(ctx, nodes)
+		return s.placeOn(nodes)
 	}
 	groups := s.groupBy(s.PreferSame, nodes)
 	first := func(g *group) bool { return s.RequireSame == "" && s.Domain != "" && g.value == s.Domain }
 	if i := slices.IndexFunc(groups, first); i >= 0 {
-		if plan := s.placeOn(ctx, groups[i].nodes); plan.complete() {
+		if plan := s.placeOn(groups[i].nodes); plan.complete() {
 			return plan
 		}
 	}
-	best := bestOf(groups, func(g *group) *candidatePlan { return s.placeOn(ctx, g.nodes) })
+	best := bestOf(groups, func(g *group) *candidatePlan { return s.placeOn(g.nodes) })
 	if best != nil && best.complete() {
 		return best
 	}
@@ -68,7 +67,7 @@ func (s *search) placePreferring(ctx context.Context, nodes []*nodeInfo) *candid
 	slices.SortStableFunc(nodes, func(a, b *nodeInfo) int {
 		return cmp.Or(cmp.Compare(a.tier, b.tier), cmp.Compare(position[a], position[b]))
 	})
-	spread := s.placeOn(ctx, nodes)
+	spread := s.placeOn(nodes)
 	if best != nil && best.fits() && len(best.assignments) >= len(spread.assignments) {
 		return best
 	}
@@ -94,6 +93,7 @@ func bestOf(groups []*group, try func(*group) *candidatePlan) *candidatePlan {
 func (s *search) groupBy(label string, nodes []*nodeInfo) []*group {
 	var groups []*group
 	byValue := map[string]*group{}
+	s.budget.spend(len(nodes))
 	for _, info := range nodes {
 		value, ok := info.node.Labels[label]
 		if !ok || !slices.ContainsFunc(s.sets, func(set *podSet) bool { return s.checkNode(set, info).none() }) {

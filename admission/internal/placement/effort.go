@@ -2,88 +2,128 @@ package placement
 
 import (
 	"context"
+	"math"
 	"time"
 )
 
 // The allocator backtracks, so a claim that nearly fits can keep it busy for
-// hours. Its work is limited in steps first, which gives the same answer on a
-// busy machine as on an idle one. Deadlines catch what steps miss: slow CEL.
+// hours. All work is therefore counted in steps of very roughly a microsecond,
+// and limited by them, so that a starved machine decides as an idle one does.
 const (
-	// mostSteps is what an order may take on one node. Every costly search that
-	// finds nothing halves that, down to fewestSteps, and every fit doubles it.
-	mostSteps   = 1 << 17
-	fewestSteps = 1 << 10
+	// One Place, or one explanation, may take baseSteps, nodeSteps more for each
+	// node of the view, and podSteps more for each pod that it has placed.
+	baseSteps = 1 << 20
+	nodeSteps = 1 << 9
+	podSteps  = 1 << 11
 
-	callDeadline = time.Second
-	// One Place may take placeDeadline, and podDeadline more for each pod.
-	placeDeadline = 3 * time.Second
-	podDeadline   = 2 * time.Millisecond
-	// longestRest is the most calls of Place that a claim sits out after it has
-	// run into their deadline again and again.
-	longestRest = 1 << 10
+	// mostSteps is what a claimSet may take on one node. Every costly search that
+	// finds nothing quarters that, down to fewestSteps, and every fit quadruples it.
+	mostSteps   = 1 << 18
+	fewestSteps = 1 << 11
+	// fewestIterations lets a search that hardly backtracks finish on a node of any size.
+	fewestIterations = 1 << 8
+
+	// putSteps is what adding a pod to a node takes. Looking at a node takes one step.
+	putSteps = 2
+	// deviceSteps is what a call of the allocator spends on each device before it searches.
+	deviceSteps = 8
+	// expressionSteps is what one evaluation of a simple CEL expression takes.
+	expressionSteps = 12
+	// celCostPerStep converts CEL's own measure of an evaluation.
+	celCostPerStep = 4
+
+	// The deadlines are a last resort, for work that the steps misjudge a hundredfold.
+	callDeadline  = 30 * time.Second
+	placeDeadline = 2 * time.Minute
 )
 
-// effort is what is remembered of a claim that has proved slow.
-type effort struct {
-	steps int
-	// rest is how many calls of Place will use only remembered answers, and nextRest how many after the next overrun.
-	rest, nextRest int
+// budget limits the steps of one piece of work. A call of the allocator that has
+// begun runs to its own limit, so that its answer can be remembered.
+type budget struct {
+	ctx context.Context
+	// total is the allocator's count, so that nested work counts toward every budget.
+	total        *int
+	start, limit int
 }
 
-func (a *allocator) effortOf(key digest) *effort {
-	e, ok := a.efforts.get(key)
-	if !ok {
-		e = &effort{steps: mostSteps}
-		a.efforts.put(key, e)
+func (a *allocator) newBudget(ctx context.Context, limit int) *budget {
+	return &budget{ctx: ctx, total: &a.steps, start: a.steps, limit: limit}
+}
+
+// unlimited is for work whose result outlives its caller.
+func (a *allocator) unlimited() *budget { return a.newBudget(context.Background(), math.MaxInt) }
+
+func (b *budget) spend(steps int) { *b.total += steps }
+func (b *budget) spent() int      { return *b.total - b.start }
+func (b *budget) exhausted() bool { return b.spent() >= b.limit }
+
+// allowsCall reports whether the allocator, or CEL, may be asked something new.
+func (b *budget) allowsCall() bool { return !b.exhausted() && b.ctx.Err() == nil }
+
+// stepLimit returns the limit of a search on the snapshot that has placed so many pods.
+func (s *snapshot) stepLimit(pods int) int {
+	return baseSteps + nodeSteps*len(s.sorted) + podSteps*pods
+}
+
+// callLimit returns the steps that the claims may take on one node.
+func (a *allocator) callLimit(set *claimSet) int {
+	if limit, ok := a.callLimits.get(set.digest); ok {
+		return limit
 	}
-	return e
+	return mostSteps
 }
 
 // withDeadline reports whether work ended in time. It gets a second chance,
 // since one overrun may only mean that the whole process was paused.
-func (a *allocator) withDeadline(ctx context.Context, work func(context.Context)) bool {
-	for attempt := 0; attempt < 2 && ctx.Err() == nil; attempt++ {
-		limited, cancel := context.WithTimeout(ctx, a.callDeadline)
+func withDeadline(ctx context.Context, work func(context.Context)) bool {
+	inTime := func() bool {
+		limited, cancel := context.WithTimeout(ctx, callDeadline)
+		defer cancel()
 		work(limited)
-		inTime := limited.Err() == nil
-		cancel()
-		if inTime {
+		return limited.Err() == nil
+	}
+	for attempt := 0; attempt < 2 && ctx.Err() == nil; attempt++ {
+		if inTime() {
 			return true
 		}
 	}
 	return false
 }
 
-// withinBudget runs a search, which reports whether it found a fit. It reports whether the search ran to its end.
-func (a *allocator) withinBudget(ctx context.Context, key digest, search func(context.Context) bool) bool {
-	e := a.effortOf(key)
-	counter := &stepCounter{}
+// withinCallLimit runs a search among so many devices, which reports whether it
+// found a fit. It reports whether the search ran to its end.
+func (a *allocator) withinCallLimit(b *budget, set *claimSet, devices int, search func(context.Context) bool) bool {
+	limit := a.callLimit(set)
+	perIteration := 1 + devices/4
+	counter := &iterationCounter{}
 	fits := false
-	inTime := a.withDeadline(ctx, func(ctx context.Context) {
-		counter = &stepCounter{limit: e.steps}
+	inTime := withDeadline(b.ctx, func(ctx context.Context) {
+		counter = &iterationCounter{limit: max(limit/perIteration, fewestIterations)}
 		counter.Context, counter.cancel = context.WithCancel(ctx)
 		defer counter.cancel()
 		fits = search(counter)
 	})
-	if fits {
-		e.steps = min(e.steps*2, mostSteps)
-	} else if counter.steps > fewestSteps {
-		e.steps = max(e.steps/2, fewestSteps)
+	steps := counter.iterations * perIteration
+	b.spend(steps)
+	if fits && limit < mostSteps {
+		a.callLimits.put(set.digest, min(limit*4, mostSteps))
+	} else if !fits && steps > fewestSteps {
+		a.callLimits.put(set.digest, max(limit/4, fewestSteps))
 	}
-	return inTime && counter.steps <= counter.limit
+	return inTime && counter.iterations <= counter.limit
 }
 
-// stepCounter is a context that ends after so many calls of Err, which the
-// allocator makes once in each step of its search.
-type stepCounter struct {
+// iterationCounter is a context that ends after so many calls of Err, which the
+// allocator makes once in each iteration of its search.
+type iterationCounter struct {
 	context.Context
-	cancel       context.CancelFunc
-	steps, limit int
+	cancel            context.CancelFunc
+	iterations, limit int
 }
 
-func (c *stepCounter) Err() error {
-	c.steps++
-	if c.steps > c.limit {
+func (c *iterationCounter) Err() error {
+	c.iterations++
+	if c.iterations > c.limit {
 		c.cancel()
 	}
 	return c.Context.Err()

@@ -46,9 +46,9 @@ func (r *Result) Message() string {
 	if len(plan.sets) > 1 {
 		message += fmt.Sprintf("; no room for %q", set.Name)
 	}
-	ctx, cancel := r.explaining()
+	b, cancel := r.explaining()
 	defer cancel()
-	return message + "; " + plan.explainNodes(ctx, set)
+	return message + "; " + plan.explainNodes(b, set)
 }
 
 // WhyNot says why a node, real or assumed, takes no further pod, as in "has no
@@ -59,9 +59,9 @@ func (r *Result) WhyNot(node string) string {
 	if plan == nil || plan.complete() || plan.snapshot.get(node) == nil {
 		return ""
 	}
-	ctx, cancel := r.explaining()
+	b, cancel := r.explaining()
 	defer cancel()
-	misfit := plan.explain(ctx, plan.unfinished(), plan.snapshot.get(node))
+	misfit := plan.explain(b, plan.unfinished(), plan.snapshot.get(node))
 	fact, advice := singular(misfit.predicate()), misfit.advice()
 	if advice == "" || strings.HasPrefix(advice, fact) {
 		return cmp.Or(advice, fact)
@@ -69,13 +69,15 @@ func (r *Result) WhyNot(node string) string {
 	return fact + "; it " + advice
 }
 
-// explaining bounds an explanation. A search that ran out of time is explained from what is remembered.
-func (r *Result) explaining() (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithTimeout(context.Background(), r.best.cluster.allocator.callDeadline)
+// explaining bounds an explanation, which looks at each node once. A search that
+// ran out of steps is explained from what is remembered.
+func (r *Result) explaining() (*budget, context.CancelFunc) {
+	ctx, cancel := context.WithTimeout(context.Background(), placeDeadline)
+	limit := r.best.snapshot.stepLimit(0)
 	if r.TimedOut {
-		cancel()
+		limit = 0
 	}
-	return ctx, cancel
+	return r.best.cluster.allocator.newBudget(ctx, limit), cancel
 }
 
 // unfinished returns the set that an incomplete plan is explained by.
@@ -87,8 +89,8 @@ func (plan *candidatePlan) unfinished() *podSet {
 }
 
 // explainNodes says why no node takes one more pod of the set.
-func (plan *candidatePlan) explainNodes(ctx context.Context, set *podSet) string {
-	counts := map[string]int{}
+func (plan *candidatePlan) explainNodes(b *budget, set *podSet) string {
+	counts := map[fitError]int{}
 	nodes := 0
 	var nearest fitError
 	var nearestNode string
@@ -97,11 +99,11 @@ func (plan *candidatePlan) explainNodes(ctx context.Context, set *podSet) string
 			continue
 		}
 		nodes++
-		misfit := plan.explain(ctx, set, original)
+		misfit := plan.explain(b, set, original)
 		if plan.changed[original] != nil && (misfit.cause == fewDevices || misfit.cause == fewResources) {
-			counts[fitError{cause: full}.predicate()]++
+			counts[fitError{cause: full}]++
 		} else {
-			counts[misfit.predicate()]++
+			counts[misfit.kind()]++
 		}
 		if misfit.nearerThan(nearest) || !nearest.nearerThan(misfit) && original.name < nearestNode {
 			nearest = misfit
@@ -118,7 +120,11 @@ func (plan *candidatePlan) explainNodes(ctx context.Context, set *podSet) string
 	return text
 }
 
-func listCauses(counts map[string]int) string {
+func listCauses(kinds map[fitError]int) string {
+	counts := map[string]int{}
+	for kind, count := range kinds {
+		counts[kind.predicate()] += count
+	}
 	predicates := slices.SortedFunc(maps.Keys(counts), func(a, b string) int {
 		return cmp.Or(cmp.Compare(counts[b], counts[a]), cmp.Compare(a, b))
 	})
@@ -149,7 +155,7 @@ var unusableStates = map[nodestate.State]string{
 
 // explain returns the most telling reason that the node takes no further pod.
 // It applies the same filters as put, which only wants the quickest.
-func (plan *candidatePlan) explain(ctx context.Context, set *podSet, original *nodeInfo) fitError {
+func (plan *candidatePlan) explain(b *budget, set *podSet, original *nodeInfo) fitError {
 	info := plan.current(original)
 	if !set.Pod.selects(info.node) {
 		return fitError{cause: notSelected}
@@ -162,9 +168,11 @@ func (plan *candidatePlan) explain(ctx context.Context, set *podSet, original *n
 		misfit = plan.checkDomain(info)
 	}
 	if misfit.none() {
-		misfit = plan.explainLoad(ctx, set, info)
+		misfit = plan.explainLoad(b, set, info)
 	}
 	switch {
+	case info.tier <= plan.UpTo && misfit.none() && plan.ranOut:
+		return fitError{cause: notSearched}
 	case info.tier <= plan.UpTo || misfit.cause == ineligible:
 		return misfit
 	case misfit.none():
@@ -186,7 +194,7 @@ func (plan *candidatePlan) checkDomain(info *nodeInfo) fitError {
 	return fitError{}
 }
 
-func (plan *candidatePlan) explainLoad(ctx context.Context, set *podSet, info *nodeInfo) fitError {
+func (plan *candidatePlan) explainLoad(b *budget, set *podSet, info *nodeInfo) fitError {
 	resolved := set.resolved
 	load := resolved.checkLoad(info, plan.shared)
 	if load.cause == claimElsewhere || load.cause == claimFull {
@@ -195,13 +203,13 @@ func (plan *candidatePlan) explainLoad(ctx context.Context, set *podSet, info *n
 	claims := resolved.claimsToAllocate(info.staticInfo, plan.shared)
 	pools, _ := resolved.poolsFor(info, plan.shared)
 	// Devices are what the job is waiting for, so they are named before CPU and memory.
-	if misfit := plan.cluster.allocator.count(ctx, claims, pools); !misfit.none() && (load.cause != smallResources || misfit.cause < smallResources) {
+	if misfit := plan.cluster.allocator.count(b, claims, pools); !misfit.none() && (load.cause != smallResources || misfit.cause < smallResources) {
 		return misfit
 	}
 	if !load.none() {
 		return load
 	}
-	if misfit := plan.interPod[set.index].check(info); !misfit.none() {
+	if misfit := plan.interPodFor(set).check(info); !misfit.none() {
 		return misfit
 	}
 	if info.overcommitted {
@@ -210,7 +218,7 @@ func (plan *candidatePlan) explainLoad(ctx context.Context, set *podSet, info *n
 	if _, over := plan.costWith(info, resolved.needs.Least); over != "" && plan.overLimit != "" {
 		return fitError{cause: overLimit, subject: over}
 	}
-	got, misfit := plan.cluster.allocate(ctx, resolved, info, plan.shared)
+	got, misfit := plan.cluster.allocate(b, resolved, info, plan.shared)
 	switch {
 	case got != nil:
 		if _, over := plan.costWith(info, resolved.usage(got, plan.shared)); over != "" {

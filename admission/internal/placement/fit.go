@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"context"
 	"maps"
 	"slices"
 
@@ -115,7 +114,7 @@ func (r *resolvedPod) poolsFor(info *nodeInfo, shared sharedState) ([]*devicePoo
 }
 
 // allocate returns the devices that the pod would get in the node, or nil and why not.
-func (c *Cluster) allocate(ctx context.Context, resolved *resolvedPod, info *nodeInfo, shared sharedState) (*allocation, fitError) {
+func (c *Cluster) allocate(b *budget, resolved *resolvedPod, info *nodeInfo, shared sharedState) (*allocation, fitError) {
 	if len(resolved.claims) == 0 {
 		return nothing, fitError{}
 	}
@@ -127,7 +126,7 @@ func (c *Cluster) allocate(ctx context.Context, resolved *resolvedPod, info *nod
 	if countFree(pools) < set.least {
 		return nil, fitError{cause: unallocatable}
 	}
-	switch result := c.allocator.answer(ctx, set, info.node, pools, key); {
+	switch result := c.allocator.answer(b, set, info.node, pools, key); {
 	case result.allocation != nil:
 		return result.allocation, fitError{}
 	case result.timedOut:

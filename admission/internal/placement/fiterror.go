@@ -45,6 +45,7 @@ const (
 	skewed
 	portTaken
 	full
+	notSearched
 	timedOut
 	overcommitted
 	unallocatable
@@ -55,6 +56,13 @@ const (
 )
 
 func (e fitError) none() bool { return e.cause == noCause }
+
+// kind drops what predicate does not read, so that nodes can be counted before anything is put into words.
+func (e fitError) kind() fitError {
+	e.err = nil
+	e.have = min(e.have, 1)
+	return e
+}
 
 func (e fitError) nearerThan(other fitError) bool {
 	stage := func(e fitError) cause {
@@ -125,6 +133,8 @@ func (e fitError) predicate() string {
 		return fmt.Sprintf("have host port %d/%s in use", e.need, e.subject)
 	case full:
 		return "are full"
+	case notSearched:
+		return "were not tried before the search took too long"
 	case timedOut:
 		return "took too long to search for devices"
 	case overcommitted:
@@ -172,7 +182,7 @@ func (e fitError) advice() string {
 		return fmt.Sprintf("fails with: %v", e.err)
 	case timedOut:
 		return fact + "; ask for fewer devices, or in fewer requests"
-	case notSelected, ineligible, unlabelled, otherDomain, noDevices, full:
+	case notSelected, ineligible, unlabelled, otherDomain, noDevices, full, notSearched:
 		return ""
 	}
 	return fact

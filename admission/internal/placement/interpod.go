@@ -83,7 +83,7 @@ type interPodState struct {
 	pod     *Pod
 	// affinityDomains hold a pod that matches all of the affinity terms.
 	affinityDomains sets.Set[domain]
-	// antiAffinityDomains domains are ruled out by anti-affinity, the pod's or another's.
+	// antiAffinityDomains are ruled out by anti-affinity, the pod's or another's.
 	antiAffinityDomains sets.Set[domain]
 	antiAffinityKeys    []string
 	spread              []spreadCounts
@@ -104,6 +104,7 @@ func (c *Cluster) newInterPodState(pod *Pod, s *snapshot, upTo Tier) *interPodSt
 		if !hasRules && info.withAntiAffinity == 0 || info.tier == New && upTo < New {
 			continue
 		}
+		c.allocator.steps += 1 + len(info.pods)/4
 		for _, other := range info.pods {
 			state.addAffinity(other, info.node)
 			state.addAntiAffinity(other, info.node)
@@ -117,12 +118,14 @@ func (c *Cluster) newInterPodState(pod *Pod, s *snapshot, upTo Tier) *interPodSt
 }
 
 func (state *interPodState) clone() *interPodState {
+	state.cluster.allocator.steps += (len(state.affinityDomains) + len(state.antiAffinityDomains)) / 16
 	next := *state
 	next.affinityDomains = maps.Clone(state.affinityDomains)
 	next.antiAffinityDomains = maps.Clone(state.antiAffinityDomains)
 	next.antiAffinityKeys = slices.Clip(state.antiAffinityKeys)
 	next.spread = slices.Clone(state.spread)
 	for i := range next.spread {
+		state.cluster.allocator.steps += len(next.spread[i].pods) / 16
 		next.spread[i] = next.spread[i].clone()
 	}
 	return &next

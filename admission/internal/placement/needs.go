@@ -72,20 +72,19 @@ func (c *Cluster) summarize(resolved *resolvedPod) {
 	if len(resolved.claims) > 0 {
 		needs.Key = hex.EncodeToString(key.Sum(nil)[:12])
 	}
-	// Past the deadline, every further pool is taken to concern the pod.
-	ctx, cancel := context.WithTimeout(context.Background(), c.allocator.callDeadline)
-	defer cancel()
+	// Past the budget, every further pool is taken to concern the pod.
+	b := c.allocator.newBudget(context.Background(), baseSteps)
 	for i, entry := range c.spanning {
-		if slices.ContainsFunc(resolved.claims, func(claim *podClaim) bool { return c.concerns(ctx, claim, entry.pool) }) {
+		if slices.ContainsFunc(resolved.claims, func(claim *podClaim) bool { return c.concerns(b, claim, entry.pool) }) {
 			resolved.spanning = append(resolved.spanning, i)
 		}
 	}
 }
 
 // concerns reports whether the pool could change how the claim is allocated.
-func (c *Cluster) concerns(ctx context.Context, claim *podClaim, p *pool) bool {
+func (c *Cluster) concerns(b *budget, claim *podClaim, p *pool) bool {
 	return slices.ContainsFunc(slices.Concat(claim.requests...), func(choice choice) bool {
-		found := c.allocator.match(ctx, choice.selector, p)
+		found := c.allocator.match(b, choice.selector, p)
 		// Mode All fails beside any pool that is incomplete or invalid.
 		return choice.all || !p.complete || found.matched > 0 || found.err != nil
 	})

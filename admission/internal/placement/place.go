@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -55,10 +54,14 @@ type Result struct {
 	Assignments []Assignment
 	// Invalid says why the job cannot be judged, as when its CEL fails on a device.
 	Invalid error
-	// TimedOut is true when the allocator ran out of time on some node, so that no fit proves nothing.
+	// TimedOut is true when the search ran out of steps, on some node or in all, so that
+	// no fit proves nothing. What it found is remembered, and the next goes on from there.
 	TimedOut bool
 	// OverLimit names a Limit that refused a pod on a node where it fitted.
 	OverLimit string
+	// Steps is the effort that Place spent, in units of very roughly a microsecond. It
+	// follows from the calls that the Cluster has had, and not from the machine's speed.
+	Steps int
 
 	best *candidatePlan
 }
@@ -68,37 +71,51 @@ type search struct {
 	Request
 	cluster  *Cluster
 	snapshot *snapshot
+	budget   *budget
 	sets     []*podSet // hardest first
 	pods     int
 
-	timedOut  bool
-	overLimit string
+	// timedOut is true if the steps ran out on some node, and ranOut if they did in all.
+	timedOut, ranOut bool
+	overLimit        string
 }
 
 type podSet struct {
 	PodSet
 	index    int // in search.sets
 	resolved *resolvedPod
+	// interPod is nil until search.interPodOf needs it.
 	interPod *interPodState
 }
 
-// Place finds nodes for the request. It leaves the view as it was.
+// Place finds nodes for the request. It leaves the view as it was, even if it panics.
 func (v *View) Place(ctx context.Context, request Request) *Result {
+	ctx, cancel := context.WithTimeout(ctx, placeDeadline)
+	defer cancel()
+	allocator := v.cluster.allocator
+	start := allocator.steps
 	s := &search{Request: request, cluster: v.cluster, snapshot: v.current()}
 	s.UpTo = min(s.UpTo, New)
+	// Bringing the view up to date counts as steps, but must not use up the search's.
+	s.budget = allocator.newBudget(ctx, s.snapshot.stepLimit(0))
+	s.budget.spend(1)
+	result := s.run()
+	result.Steps = allocator.steps - start
+	return result
+}
+
+func (s *search) run() *Result {
 	if err := s.prepare(); err != nil {
 		return &Result{Invalid: err}
 	}
-	ctx, done := s.limit(ctx)
-	defer done()
-
-	best := s.placeInDomains(ctx)
+	best := s.placeInDomains()
 	result := &Result{Fits: best.fits(), Assignments: best.assignments, best: best}
 	if !result.Fits {
-		result.Invalid = s.checkSelectors(ctx, best)
+		result.Invalid = s.checkSelectors(best)
 	}
 	if !best.complete() {
-		result.TimedOut = s.timedOut
+		s.ranOut = s.budget.exhausted()
+		result.TimedOut = s.timedOut || s.ranOut
 		result.OverLimit = s.overLimit
 	}
 	return result
@@ -114,7 +131,7 @@ func (s *search) prepare() error {
 			return s.inSet(set.Name, resolved.err)
 		}
 		set.Min = min(set.Min, set.Count)
-		s.sets = append(s.sets, &podSet{PodSet: set, resolved: resolved, interPod: s.cluster.newInterPodState(set.Pod, s.snapshot, s.UpTo)})
+		s.sets = append(s.sets, &podSet{PodSet: set, resolved: resolved})
 		s.pods += set.Count
 	}
 	slices.SortStableFunc(s.sets, func(a, b *podSet) int { return slices.Compare(b.resolved.difficulty(), a.resolved.difficulty()) })
@@ -145,30 +162,13 @@ func (r *resolvedPod) difficulty() []int64 {
 	return []int64{int64(len(r.needs.NodeSelectors)), devices, selectors, r.pod.requests.get(corev1.ResourceCPU), r.pod.requests.get(corev1.ResourceMemory)}
 }
 
-// limit gives the search its deadline. Claims that have overrun it before get
-// none at all for a while, which leaves them the answers that are remembered.
-func (s *search) limit(parent context.Context) (context.Context, func()) {
-	var key digest
-	for _, set := range s.sets {
-		key = key.and(digestOf(set.resolved.needs.Key))
+// interPodOf returns how the pods that were there before the search bear on the set.
+// That can take a look at every pod, so it waits until some node has the capacity.
+func (s *search) interPodOf(set *podSet) *interPodState {
+	if set.interPod == nil {
+		set.interPod = s.cluster.newInterPodState(set.Pod, s.snapshot, s.UpTo)
 	}
-	e := s.cluster.allocator.effortOf(key)
-	if e.rest > 0 {
-		e.rest--
-		ctx, cancel := context.WithCancel(parent)
-		cancel()
-		return ctx, cancel
-	}
-	ctx, cancel := context.WithTimeout(parent, s.cluster.allocator.placeDeadline+time.Duration(min(s.pods, 1<<14))*podDeadline)
-	return ctx, func() {
-		if ctx.Err() == nil {
-			e.nextRest = 0
-		} else if parent.Err() == nil {
-			e.rest = e.nextRest
-			e.nextRest = min(max(4*e.nextRest, 4), longestRest)
-		}
-		cancel()
-	}
+	return set.interPod
 }
 
 // candidates returns the nodes that have enough free devices for some pod, in the order to try them.
@@ -200,6 +200,7 @@ func (s *search) ranked(nodes []*nodeInfo) []*nodeInfo {
 		nodes []*nodeInfo
 	}
 	var groups []group
+	s.budget.spend(len(nodes) / 4)
 	for _, info := range nodes {
 		rank := s.Rank(info.node)
 		i, found := slices.BinarySearchFunc(groups, rank, func(g group, rank int) int { return cmp.Compare(g.rank, rank) })

@@ -150,28 +150,6 @@ func exponentialCluster(nodes int) *Cluster {
 	return newTestCluster(items)
 }
 
-func TestExponentialClaimIsCutShortAndRemembered(t *testing.T) {
-	c, request := exponentialCluster(20), gang(1, customPod())
-	result := c.View().Place(t.Context(), request)
-	if want := "20 took too long"; result.Fits || !result.TimedOut || result.Invalid != nil || !strings.Contains(result.Message(), want) {
-		t.Fatalf("got %+v, %q; want a timeout with %q", result, result.Message(), want)
-	}
-	order := request.PodSets[0].Pod.resolved.claimSets[0]
-	effort := c.allocator.effortOf(order.digest)
-	if effort.steps != fewestSteps {
-		t.Errorf("the claim still gets %d steps on a node, want %d", effort.steps, fewestSteps)
-	}
-
-	// Another search would halve this again.
-	effort.steps = mostSteps
-	if result := c.View().Place(t.Context(), gang(1, customPod())); !result.TimedOut || effort.steps != mostSteps {
-		t.Errorf("a like pod was searched for again: timed out %t, steps %d", result.TimedOut, effort.steps)
-	}
-	if result := c.View().Place(t.Context(), gang(20, gpuPod(8))); !result.Fits {
-		t.Errorf("another job: %s", result.Message())
-	}
-}
-
 func TestNearMissIsCountedNotSearched(t *testing.T) {
 	runPlaceCases(t, []placeCase{
 		{name: "one is taken", cluster: objects(gpuNode("a", 32), allocated("x", "a", 31), exactly("count: 32")), pod: customPod(), noFit: "needs 1 more free"},
@@ -189,20 +167,5 @@ func TestCancelledSearchIsNotRemembered(t *testing.T) {
 	}
 	if result := view.Place(t.Context(), request); !result.Fits {
 		t.Errorf("afterwards: %s", result.Message())
-	}
-}
-
-func TestClaimRestsAfterOverruns(t *testing.T) {
-	c, request := newTestCluster(basics(), gpuNode("a", 8)), gang(1, gpuPod(8))
-	var fits []bool
-	for _, overrun := range []bool{true, true, false, false, false, false, false} {
-		c.allocator.placeDeadline = 1 << 50
-		if overrun {
-			c.allocator.placeDeadline = -1 << 50
-		}
-		fits = append(fits, c.View().Place(t.Context(), request).Fits)
-	}
-	if got, want := fmt.Sprint(fits), "[false false false false false false true]"; got != want {
-		t.Errorf("fits: got %s, want %s", got, want)
 	}
 }

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"context"
 	"slices"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -13,7 +12,7 @@ type candidatePlan struct {
 	// changed has the plan's own copies of the snapshot's nodes.
 	changed     map[*nodeInfo]*nodeInfo
 	shared      sharedState
-	interPod    []*interPodState // by set
+	interPod    []*interPodState // by set; nil while the plan has not changed it
 	placed      []int            // by set
 	assignments []Assignment
 	spent       []int64  // by limit
@@ -25,14 +24,18 @@ type candidatePlan struct {
 }
 
 func (s *search) newPlan() *candidatePlan {
-	plan := &candidatePlan{
+	return &candidatePlan{
 		search: s, changed: map[*nodeInfo]*nodeInfo{}, shared: s.snapshot.shared,
-		placed: make([]int, len(s.sets)), spent: make([]int64, len(s.Limits)),
+		interPod: make([]*interPodState, len(s.sets)), placed: make([]int, len(s.sets)), spent: make([]int64, len(s.Limits)),
 	}
-	for _, set := range s.sets {
-		plan.interPod = append(plan.interPod, set.interPod)
+}
+
+// interPodFor returns how all pods, the plan's included, bear on the set.
+func (plan *candidatePlan) interPodFor(set *podSet) *interPodState {
+	if own := plan.interPod[set.index]; own != nil {
+		return own
 	}
-	return plan
+	return plan.interPodOf(set)
 }
 
 // short returns the first set that has fewer pods than its minimum, or nil.
@@ -65,9 +68,9 @@ func (plan *candidatePlan) betterThan(other *candidatePlan) bool {
 const firstNodeAttempts = 32
 
 // placeOn returns the best plan that it finds on the nodes.
-func (s *search) placeOn(ctx context.Context, nodes []*nodeInfo) *candidatePlan {
+func (s *search) placeOn(nodes []*nodeInfo) *candidatePlan {
 	best := s.newPlan()
-	best.fill(ctx, s.sets, nodes)
+	best.fill(s.sets, nodes)
 	if len(best.assignments) == 0 || best.complete() {
 		return best
 	}
@@ -76,28 +79,28 @@ func (s *search) placeOn(ctx context.Context, nodes []*nodeInfo) *candidatePlan 
 		// The set that fell short was harder than it looked, so it chooses first.
 		sets = slices.Concat([]*podSet{short}, without(slices.Clone(sets), short))
 		plan := s.newPlan()
-		plan.fill(ctx, sets, nodes)
+		plan.fill(sets, nodes)
 		if plan.betterThan(best) {
 			best = plan
 		}
 	}
 	if i := slices.IndexFunc(sets, s.confinesOthers); i >= 0 && !best.complete() {
-		best = s.tryFirstNodes(ctx, best, sets[i], sets, nodes)
+		best = s.tryFirstNodes(best, sets[i], sets, nodes)
 	}
 	return best
 }
 
 // confinesOthers reports whether the set's first pod decides where others can go.
 func (s *search) confinesOthers(set *podSet) bool {
-	return set.interPod.isFirstOfGroup() ||
-		slices.ContainsFunc(s.sets, func(other *podSet) bool { return other != set && other.interPod.hasAffinityTo(&set.Pod.podInfo) }) ||
+	return s.interPodOf(set).isFirstOfGroup() ||
+		slices.ContainsFunc(s.sets, func(other *podSet) bool { return other != set && s.interPodOf(other).hasAffinityTo(&set.Pod.podInfo) }) ||
 		slices.ContainsFunc(set.resolved.claims, func(claim *podClaim) bool {
 			return claim.entry != nil && !s.snapshot.shared.stateOf(claim).allocated
 		})
 }
 
 // tryFirstNodes starts the set on other nodes: the fullest, and then the emptiest.
-func (s *search) tryFirstNodes(ctx context.Context, best *candidatePlan, set *podSet, sets []*podSet, nodes []*nodeInfo) *candidatePlan {
+func (s *search) tryFirstNodes(best *candidatePlan, set *podSet, sets []*podSet, nodes []*nodeInfo) *candidatePlan {
 	// Nodes that one plan has used would lead to the same plan again.
 	tried := map[*nodeInfo]bool{}
 	backward := slices.Clone(nodes)
@@ -109,15 +112,15 @@ func (s *search) tryFirstNodes(ctx context.Context, best *candidatePlan, set *po
 			if tried[first] {
 				continue
 			}
-			misfit := plan.put(ctx, set, first)
+			misfit := plan.put(set, first)
 			if !misfit.none() {
 				continue
 			}
-			plan.fill(ctx, sets, nodes)
+			plan.fill(sets, nodes)
 			if plan.betterThan(best) {
 				best = plan
 			}
-			if best.complete() {
+			if best.complete() || s.budget.exhausted() {
 				return best
 			}
 			tried[first] = true
@@ -137,14 +140,14 @@ func (s *search) tryFirstNodes(ctx context.Context, best *candidatePlan, set *po
 }
 
 // fill places every set's minimum, and then what else fits.
-func (plan *candidatePlan) fill(ctx context.Context, sets []*podSet, nodes []*nodeInfo) {
-	plan.fillTo(ctx, sets, nodes, func(set *podSet) int { return set.Min })
+func (plan *candidatePlan) fill(sets []*podSet, nodes []*nodeInfo) {
+	plan.fillTo(sets, nodes, func(set *podSet) int { return set.Min })
 	if plan.fits() {
-		plan.fillTo(ctx, sets, nodes, func(set *podSet) int { return set.Count })
+		plan.fillTo(sets, nodes, func(set *podSet) int { return set.Count })
 	}
 }
 
-func (plan *candidatePlan) fillTo(ctx context.Context, sets []*podSet, nodes []*nodeInfo, goal func(*podSet) int) {
+func (plan *candidatePlan) fillTo(sets []*podSet, nodes []*nodeInfo, goal func(*podSet) int) {
 	open := make([][]*nodeInfo, len(sets))
 	for i := range open {
 		open[i] = nodes
@@ -153,16 +156,16 @@ func (plan *candidatePlan) fillTo(ctx context.Context, sets []*podSet, nodes []*
 	for before := -1; before != len(plan.assignments); {
 		before = len(plan.assignments)
 		for i, set := range sets {
-			open[i] = plan.pass(ctx, set, open[i], goal(set))
+			open[i] = plan.pass(set, open[i], goal(set))
 		}
 	}
 }
 
 // pass fills one node after another, and returns those that may open later.
-func (plan *candidatePlan) pass(ctx context.Context, set *podSet, nodes []*nodeInfo, goal int) (later []*nodeInfo) {
+func (plan *candidatePlan) pass(set *podSet, nodes []*nodeInfo, goal int) (later []*nodeInfo) {
 	start, leastFree := len(plan.assignments), set.resolved.leastFree(plan.shared)
 	for i, info := range nodes {
-		if plan.placed[set.index] >= goal {
+		if plan.placed[set.index] >= goal || plan.budget.exhausted() {
 			return nil
 		}
 		for info.freeDevices >= leastFree && plan.placed[set.index] < goal {
@@ -170,7 +173,7 @@ func (plan *candidatePlan) pass(ctx context.Context, set *podSet, nodes []*nodeI
 				// A node of an earlier tier may have opened, and comes first.
 				return append(later, nodes[i:]...)
 			}
-			misfit := plan.put(ctx, set, info)
+			misfit := plan.put(set, info)
 			if misfit.cause == affinityUnmet || misfit.cause == skewed {
 				later = append(later, info)
 			}
@@ -190,7 +193,11 @@ func (plan *candidatePlan) current(info *nodeInfo) *nodeInfo {
 }
 
 // put adds one pod to a node of the snapshot, or says why it cannot.
-func (plan *candidatePlan) put(ctx context.Context, set *podSet, original *nodeInfo) fitError {
+func (plan *candidatePlan) put(set *podSet, original *nodeInfo) fitError {
+	if plan.budget.exhausted() {
+		return fitError{cause: notSearched}
+	}
+	plan.budget.spend(1)
 	info, resolved := plan.current(original), set.resolved
 	if info.overcommitted {
 		return fitError{cause: overcommitted}
@@ -201,7 +208,7 @@ func (plan *candidatePlan) put(ctx context.Context, set *podSet, original *nodeI
 	if misfit := plan.checkNode(set, info); !misfit.none() {
 		return misfit
 	}
-	if misfit := plan.interPod[set.index].check(info); !misfit.none() {
+	if misfit := plan.interPodFor(set).check(info); !misfit.none() {
 		return misfit
 	}
 	// Once a limit is known to bind, no allocation is needed to show it again.
@@ -210,7 +217,7 @@ func (plan *candidatePlan) put(ctx context.Context, set *podSet, original *nodeI
 			return fitError{cause: overLimit, subject: over}
 		}
 	}
-	got, misfit := plan.cluster.allocate(ctx, resolved, info, plan.shared)
+	got, misfit := plan.cluster.allocate(plan.budget, resolved, info, plan.shared)
 	if got == nil {
 		plan.timedOut = plan.timedOut || misfit.cause == timedOut
 		return misfit
@@ -238,6 +245,8 @@ func (plan *candidatePlan) put(ctx context.Context, set *podSet, original *nodeI
 	}
 	plan.placed[set.index]++
 	plan.assignments = append(plan.assignments, Assignment{PodSet: set.Name, Pod: set.Pod, Node: info.name, Tier: info.tier, Usage: usage})
+	plan.budget.spend(putSteps)
+	plan.budget.limit = max(plan.budget.limit, plan.snapshot.stepLimit(len(plan.assignments)))
 	return fitError{}
 }
 
@@ -247,8 +256,8 @@ func (plan *candidatePlan) updateInterPod(pod *Pod, info *nodeInfo) {
 		if !set.Pod.hasRules() && len(pod.antiAffinity) == 0 {
 			continue
 		}
-		if plan.interPod[i] == set.interPod {
-			plan.interPod[i] = set.interPod.clone()
+		if plan.interPod[i] == nil {
+			plan.interPod[i] = plan.interPodOf(set).clone()
 		}
 		plan.interPod[i].add(&pod.podInfo, info.staticInfo)
 	}

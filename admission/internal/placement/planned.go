@@ -2,7 +2,6 @@ package placement
 
 import (
 	"cmp"
-	"context"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -98,11 +97,11 @@ func (v *View) simulate(nodes map[string]*nodeInfo, planned []*plannedPod) share
 		info, resolved := nodes[p.node], c.resolve(p.pod)
 		coupled := p.pod.namesClaims() || len(resolved.spanning) > 0
 		info.coupled = info.coupled || coupled
+		c.allocator.steps += putSteps
 		fits := false
 		if resolved.err == nil && resolved.checkLoad(info, shared).none() {
 			var got *allocation
-			// No caller's deadline applies: what is simulated here outlives the call.
-			got, _ = c.allocate(context.Background(), resolved, info, shared)
+			got, _ = c.allocate(c.allocator.unlimited(), resolved, info, shared)
 			if got != nil {
 				fits = true
 				shared = resolved.take(got, info, shared)
@@ -118,18 +117,18 @@ func (v *View) simulate(nodes map[string]*nodeInfo, planned []*plannedPod) share
 	return shared
 }
 
-// takeSharedAnyway takes from the shared state for a assignment that does not fit just now, as
+// takeSharedAnyway takes from the shared state for an assignment that does not fit just now, as
 // happens while a pod's claims are allocated and its assignment still counts. Closing
 // its node is not enough, since pods on other nodes could take its share.
 func (c *Cluster) takeSharedAnyway(resolved *resolvedPod, info *nodeInfo, shared sharedState) sharedState {
 	idle := newNodeInfo(info.staticInfo, unused(info.pools))
-	if got, _ := c.allocate(context.Background(), resolved, idle, shared); got != nil {
+	if got, _ := c.allocate(c.allocator.unlimited(), resolved, idle, shared); got != nil {
 		return resolved.take(got, idle, shared)
 	}
 	// Too little is left in a spanning pool, so all of that is kept.
 	unusedShared := shared
 	unusedShared.pools = unused(shared.pools)
-	got, _ := c.allocate(context.Background(), resolved, idle, unusedShared)
+	got, _ := c.allocate(c.allocator.unlimited(), resolved, idle, unusedShared)
 	if got == nil {
 		return shared
 	}

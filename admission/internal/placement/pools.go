@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -30,6 +31,8 @@ type poolEntry struct {
 	pool   *pool
 	state  *devicePoolState // with all of claims; nil until needed
 }
+
+func comparePools(a, b *poolEntry) int { return a.id.compare(b.id) }
 
 // pool is the newest generation of a pool, with taint rules applied. It is immutable.
 type pool struct {
@@ -134,6 +137,7 @@ func (c *Cluster) poolEntry(id poolID) *poolEntry {
 	if entry == nil {
 		entry = &poolEntry{id: id}
 		c.pools[id] = entry
+		c.sortedPools = nil
 	}
 	return entry
 }
@@ -141,6 +145,7 @@ func (c *Cluster) poolEntry(id poolID) *poolEntry {
 func (c *Cluster) forgetIfUnused(entry *poolEntry) {
 	if len(entry.slices)+len(entry.claims) == 0 {
 		delete(c.pools, entry.id)
+		c.sortedPools = nil
 	}
 }
 
@@ -180,7 +185,7 @@ func (c *Cluster) rebuildPool(entry *poolEntry) {
 	if next != nil {
 		list := c.listFor(next)
 		*list = append(*list, entry)
-		slices.SortFunc(*list, func(a, b *poolEntry) int { return a.id.compare(b.id) })
+		slices.SortFunc(*list, comparePools)
 	}
 	if old.sharesByDefault() || next.sharesByDefault() {
 		c.touchClasses()
@@ -273,19 +278,19 @@ func (c *Cluster) LocalSlices(node string) []*resourcev1.ResourceSlice {
 
 // ServedLocally reports whether some node's own slices hold a device of the class, free or not.
 func (c *Cluster) ServedLocally(ctx context.Context, class string) bool {
-	return c.somePoolHas(ctx, class, func(p *pool) bool { return p.node != "" })
+	return c.somePoolHas(c.allocator.newBudget(ctx, math.MaxInt), class, func(p *pool) bool { return p.node != "" })
 }
 
-func (c *Cluster) somePoolHas(ctx context.Context, className string, among func(*pool) bool) bool {
+func (c *Cluster) somePoolHas(b *budget, className string, among func(*pool) bool) bool {
 	class := c.classes[className]
 	if class == nil {
 		return false
 	}
 	selector := newSelector(class.Spec.Selectors)
-	for _, entry := range c.pools {
-		if entry.pool != nil && among(entry.pool) && c.allocator.match(ctx, selector, entry.pool).matched > 0 {
-			return true
-		}
+	if c.sortedPools == nil {
+		c.sortedPools = slices.SortedFunc(maps.Values(c.pools), comparePools)
 	}
-	return false
+	return slices.ContainsFunc(c.sortedPools, func(entry *poolEntry) bool {
+		return entry.pool != nil && among(entry.pool) && c.allocator.match(b, selector, entry.pool).matched > 0
+	})
 }

@@ -89,6 +89,14 @@ func countFree(pools []*devicePoolState) int {
 	return free
 }
 
+func countDevices(pools []*devicePoolState) int {
+	devices := 0
+	for _, s := range pools {
+		devices += len(s.pool.devices)
+	}
+	return devices
+}
+
 // sharedState is the state that nodes share, through which a pod on one node
 // changes what fits on another. It is immutable.
 type sharedState struct {

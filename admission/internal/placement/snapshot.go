@@ -16,7 +16,7 @@ type snapshot struct {
 	nodes            map[string]*nodeInfo
 	sorted           []*nodeInfo // all nodes, by compareNodes
 	shared           sharedState
-	coupled          []string // nodes that must be simulated together, since their assignments share the shared state
+	coupled          []string // nodes that must be simulated together, since their planned pods use the shared state
 	withAntiAffinity int
 }
 
@@ -90,6 +90,7 @@ func (v *View) rebuild(s *snapshot, names sets.Set[string]) {
 	for name := range names {
 		info := nodes[name]
 		if info != nil {
+			v.cluster.allocator.steps += putSteps + len(info.pods)/8
 			info.measure()
 			if info.coupled {
 				s.coupled = append(s.coupled, name)

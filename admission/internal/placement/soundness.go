@@ -1,9 +1,6 @@
 package placement
 
-import (
-	"context"
-	"fmt"
-)
+import "fmt"
 
 // checkSelectors tells a broken claim from one that merely does not fit.
 //
@@ -12,10 +9,10 @@ import (
 // its node, as long as there is some other that the claim could work on. Load
 // is ignored here, or a broken claim would pass for sound, and buy nodes,
 // whenever the cluster is full.
-func (s *search) checkSelectors(ctx context.Context, best *candidatePlan) error {
+func (s *search) checkSelectors(best *candidatePlan) error {
 	for _, set := range s.sets {
 		if best.placed[set.index] == 0 && len(set.resolved.claims) > 0 {
-			if err := s.checkSelectorsOf(ctx, set); err != nil {
+			if err := s.checkSelectorsOf(set); err != nil {
 				return s.inSet(set.Name, err)
 			}
 		}
@@ -23,11 +20,11 @@ func (s *search) checkSelectors(ctx context.Context, best *candidatePlan) error 
 	return nil
 }
 
-func (s *search) checkSelectorsOf(ctx context.Context, set *podSet) error {
+func (s *search) checkSelectorsOf(set *podSet) error {
 	c, resolved := s.cluster, set.resolved
 	inScope := func(info *nodeInfo) bool { return info.tier <= max(s.UpTo, Starting) && s.checkNode(set, info).none() }
 	if info := s.snapshot.get(resolved.workingNode); info != nil && inScope(info) {
-		if works, _ := s.trySelectors(ctx, resolved, info); works {
+		if works, _ := s.trySelectors(resolved, info); works {
 			return nil
 		}
 	}
@@ -47,8 +44,8 @@ func (s *search) checkSelectorsOf(ctx context.Context, set *podSet) error {
 		if known && !info.assumed || !c.checkStatic(info.staticInfo, set.Pod).none() {
 			continue
 		}
-		works, err := s.trySelectors(ctx, resolved, info)
-		if ctx.Err() != nil {
+		works, err := s.trySelectors(resolved, info)
+		if !s.budget.allowsCall() {
 			s.timedOut = true
 			return nil
 		}
@@ -73,8 +70,9 @@ func (s *search) checkSelectorsOf(ctx context.Context, set *podSet) error {
 }
 
 // trySelectors reports whether every request finds a device in the node, free or not, with no failure on the way.
-func (s *search) trySelectors(ctx context.Context, resolved *resolvedPod, info *nodeInfo) (works bool, err error) {
+func (s *search) trySelectors(resolved *resolvedPod, info *nodeInfo) (works bool, err error) {
 	pools, _ := resolved.poolsFor(info, s.snapshot.shared)
+	s.budget.spend(1)
 	works = true
 	for _, claim := range resolved.claimsToAllocate(info.staticInfo, s.snapshot.shared).claims {
 		for _, request := range claim.requests {
@@ -82,7 +80,7 @@ func (s *search) trySelectors(ctx context.Context, resolved *resolvedPod, info *
 			for _, choice := range request {
 				matched := 0
 				for _, state := range pools {
-					m := s.cluster.allocator.match(ctx, choice.selector, state.pool)
+					m := s.cluster.allocator.match(s.budget, choice.selector, state.pool)
 					if m.timedOut {
 						return false, nil
 					}

@@ -1,7 +1,6 @@
 package placement
 
 import (
-	"context"
 	"math"
 	"slices"
 
@@ -104,7 +103,7 @@ func (c *Cluster) estimate(needs *Needs, claim *podClaim) {
 func (c *Cluster) classSharesByDefault(class string) bool {
 	shares, known := c.sharesByDefault[class]
 	if !known {
-		shares = c.features.allocator.ConsumableCapacity && c.somePoolHas(context.Background(), class, (*pool).sharesByDefault)
+		shares = c.features.allocator.ConsumableCapacity && c.somePoolHas(c.allocator.unlimited(), class, (*pool).sharesByDefault)
 		c.sharesByDefault[class] = shares
 	}
 	return shares
