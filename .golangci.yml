@@ -34,6 +34,7 @@ linters:
           - "**/admission/internal/placement/*.go"
           - "**/admission/internal/quota/*.go"
           - "**/admission/internal/scaleup/*.go"
+          - "**/admission/internal/simulate/*.go"
           - "**/readiness/internal/decide/*.go"
           - "!$test"
           deny:
@@ -46,7 +47,7 @@ linters:
   exclusions:
     presets: [std-error-handling, common-false-positives]
     rules:
-    - {linters: [forbidigo], path-except: '(admission/internal/(dispatch|engine|jobs|kueue|pinning|placement|quota|scaleup)|readiness/internal/decide)/[^/]+$'}
+    - {linters: [forbidigo], path-except: '(admission/internal/(dispatch|engine|jobs|kueue|pinning|placement|quota|scaleup|simulate)|readiness/internal/decide)/[^/]+$'}
     - {linters: [forbidigo], path: '_test\.go$'}
 formatters:
   enable: [gofmt, goimports]

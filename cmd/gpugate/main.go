@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	admissioncommand "github.com/gpugate/gpugate/admission/command"
 	"github.com/gpugate/gpugate/internal/exitcode"
 	"github.com/gpugate/gpugate/internal/version"
 )
@@ -62,6 +63,7 @@ func newRootCommand() *cobra.Command {
 		newStatusCommand(),
 		newDoctorCommand(),
 		newSnapshotCommand(),
+		admissioncommand.Simulate(),
 		newReleaseCommand(),
 	)
 	return root
