@@ -80,3 +80,18 @@ func formatAmount(name corev1.ResourceName, value int64) string {
 	}
 	return quantity.String()
 }
+
+// inRange reports whether each quantity is nil or fits an int64. To compare or add
+// one such as 1e999999999 takes hours.
+func inRange(quantities ...*resource.Quantity) bool {
+	for _, quantity := range quantities {
+		if quantity == nil {
+			continue
+		}
+		// Zero with such an exponent comes out as NaN.
+		if value := quantity.AsApproximateFloat64(); math.IsNaN(value) || math.Abs(value) >= math.MaxInt64 {
+			return false
+		}
+	}
+	return true
+}

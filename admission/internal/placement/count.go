@@ -62,6 +62,9 @@ func (a *allocator) countChoice(b *budget, c *choice, pools []*devicePoolState) 
 		return fitError{}
 	case possible < misfit.need && slices.ContainsFunc(pools, func(s *devicePoolState) bool { return !s.pool.complete }):
 		misfit.cause = incompletePool
+	case possible < misfit.need && slices.ContainsFunc(pools, isInvalid):
+		misfit.cause = invalidPool
+		misfit.detail = pools[slices.IndexFunc(pools, isInvalid)].pool.err.Error()
 	case possible == 0:
 		misfit.cause = noDevices
 		if slices.ContainsFunc(pools, func(s *devicePoolState) bool { return a.match(b, c.classSelector, s.pool).matched > 0 }) {
@@ -76,6 +79,8 @@ func (a *allocator) countChoice(b *budget, c *choice, pools []*devicePoolState) 
 	}
 	return misfit
 }
+
+func isInvalid(s *devicePoolState) bool { return s.pool.err != nil }
 
 // countTogether adds up the requests for one class, which compete for its devices.
 func (a *allocator) countTogether(b *budget, set *claimSet, pools []*devicePoolState) fitError {

@@ -6,8 +6,13 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/version"
+	"k8s.io/dynamic-resource-allocation/structured"
 	"pgregory.net/rapid"
+
+	"github.com/gpugate/gpugate/internal/fixture"
 )
 
 func TestExponentialClaimIsCutShortAndRemembered(t *testing.T) {
@@ -91,5 +96,56 @@ func TestSameInputTakesTheSameSteps(t *testing.T) {
 		if diff := cmp.Diff(look(), look()); diff != "" {
 			t.Fatal(diff)
 		}
+	})
+}
+
+// panickingLister makes the upstream allocator panic when it looks up one class.
+type panickingLister struct {
+	structured.DeviceClassLister
+	class string
+}
+
+func (l panickingLister) Get(name string) (*resourcev1.DeviceClass, error) {
+	if name == l.class {
+		panic("in the allocator")
+	}
+	return l.DeviceClassLister.Get(name)
+}
+
+func TestPanicInTheAllocatorReachesTheCallerAndHurtsNobodyElse(t *testing.T) {
+	c := newTestCluster(basics(), gpuNode("a", 2), gpuNode("b", 2), edit(fixture.DeviceClass(gpuClass), "metadata: {name: cursed}"), fixture.ClaimTemplate("custom", "cursed", 1))
+	c.allocator.classes = panickingLister{c.allocator.classes, "cursed"}
+	view := c.View()
+	view.Hold("other", assignmentsOn(NewPod(gpuPod(1)), "b"))
+	place := func() (cause any) {
+		defer func() { cause = recover() }()
+		view.Place(t.Context(), gang(1, customPod()))
+		return nil
+	}
+	for range 2 {
+		if cause := place(); cause != "in the allocator" {
+			t.Errorf("recovered %v, want the allocator's panic", cause)
+		}
+		wantFits(t, view, gpuPod(1), "a a b")
+	}
+	c.Reserve("job", assignmentsOn(NewPod(customPod()), "a"))
+	wantFits(t, view, gpuPod(1), "b")
+}
+
+func TestCapacityThatTheAllocatorCannotComputeWithHurtsOnlyItsPool(t *testing.T) {
+	withPolicy := func(policy string) []runtime.Object {
+		return objects(gpuNode("a", 0), exactly("capacity: {requests: {memory: 30Gi}}"),
+			slice("s", "p", "nodeName: a, "+devices("allowMultipleAllocations: true, capacity: {memory: {value: 80Gi, requestPolicy: {"+policy+"}}}")))
+	}
+	zeroStep := withPolicy("default: 1Gi, validRange: {min: 1Gi, step: 0}")
+	sound := slice("t", "q", "nodeName: a, "+devices("allowMultipleAllocations: true, capacity: {memory: {value: 80Gi}}"))
+	runPlaceCases(t, []placeCase{
+		{name: "a step of zero", cluster: zeroStep, pod: customPod(),
+			noFit: "a has an invalid resource pool: capacity memory of device gpu-0 has a validRange.step that is not positive"},
+		{name: "another pool of the node serves", cluster: objects(zeroStep, sound), pod: customPod(), on: "a"},
+		{name: "a step and no minimum", cluster: withPolicy("validRange: {step: 1Gi}"), pod: customPod(), noFit: "no min"},
+		{name: "a step that overflows", cluster: withPolicy("validRange: {min: 1Gi, step: '1e64'}"), pod: customPod(), noFit: "out of range"},
+		{name: "a sound step", cluster: withPolicy("default: 1Gi, validRange: {min: 1Gi, step: 1Gi}"), pod: customPod(), on: "a"},
+		{name: "an absurd request", cluster: objects(gpuNode("a", 1), exactly("capacity: {requests: {memory: '1e999999999'}}")), pod: customPod(), invalid: "out of range"},
 	})
 }

@@ -225,7 +225,7 @@ func (plan *candidatePlan) explainLoad(b *budget, set *podSet, info *nodeInfo) f
 			return fitError{cause: overLimit, subject: over}
 		}
 	case errors.Is(misfit.err, structured.ErrFailedAllocationOnNode):
-		return fitError{cause: unallocatable, subject: "have an invalid resource pool"}
+		return fitError{cause: invalidPool}
 	case misfit.cause == unallocatable:
 		return claims.explainRefusal(pools)
 	}

@@ -37,6 +37,7 @@ const (
 	notUsable
 	tainted
 	cordoned
+	invalidPool
 	incompletePool
 	taintedDevices
 	claimFull
@@ -98,6 +99,8 @@ func (e fitError) predicate() string {
 		return fmt.Sprintf("have no %s devices that match the claim's selectors", e.subject)
 	case smallNode:
 		return fmt.Sprintf("have fewer than %d suitable %s devices in all", e.need, e.subject)
+	case invalidPool:
+		return "have an invalid resource pool"
 	case incompletePool:
 		return "have not published all of their ResourceSlices"
 	case taintedDevices:
@@ -168,6 +171,10 @@ func (e fitError) advice() string {
 		return "needs the claim to tolerate the device taint " + e.detail
 	case cordoned:
 		return "needs to be uncordoned"
+	case invalidPool:
+		if e.detail != "" {
+			return fact + ": " + e.detail
+		}
 	case incompletePool:
 		return "needs its driver to publish the rest of its pool"
 	case noneSelected:

@@ -86,6 +86,6 @@ func (c *Cluster) concerns(b *budget, claim *podClaim, p *pool) bool {
 	return slices.ContainsFunc(slices.Concat(claim.requests...), func(choice choice) bool {
 		found := c.allocator.match(b, choice.selector, p)
 		// Mode All fails beside any pool that is incomplete or invalid.
-		return choice.all || !p.complete || found.matched > 0 || found.err != nil
+		return choice.all || !p.complete || p.err != nil || found.matched > 0 || found.err != nil
 	})
 }

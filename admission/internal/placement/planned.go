@@ -2,10 +2,13 @@ package placement
 
 import (
 	"cmp"
+	"fmt"
+	"runtime/debug"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/klog/v2"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -91,30 +94,43 @@ func (c *Cluster) Reserve(owner types.UID, assignments []Assignment) bool {
 
 // simulate adds the planned pods to their nodes, in order, and returns the shared state after them.
 func (v *View) simulate(nodes map[string]*nodeInfo, planned []*plannedPod) sharedState {
-	c := v.cluster
-	shared := sharedState{pools: v.poolStates(c.spanning), released: v.released}
+	shared := sharedState{pools: v.poolStates(v.cluster.spanning), released: v.released}
 	for _, p := range planned {
-		info, resolved := nodes[p.node], c.resolve(p.pod)
-		coupled := p.pod.namesClaims() || len(resolved.spanning) > 0
-		info.coupled = info.coupled || coupled
-		c.allocator.steps += putSteps
-		fits := false
-		if resolved.err == nil && resolved.checkLoad(info, shared).none() {
-			var got *allocation
-			got, _ = c.allocate(c.allocator.unlimited(), resolved, info, shared)
-			if got != nil {
-				fits = true
-				shared = resolved.take(got, info, shared)
-			}
-		}
-		if !fits && coupled && resolved.err == nil && p.kind != daemonPod {
-			shared = c.takeSharedAnyway(resolved, info, shared)
-		}
+		info := nodes[p.node]
+		fits := v.cluster.takeFor(p, info, &shared)
 		info.add(&p.pod.podInfo, p.kind == heldPod)
 		// A daemon that does not fit stays pending, which overcommits nothing.
 		info.overcommitted = info.overcommitted || !fits && p.kind != daemonPod
 	}
 	return shared
+}
+
+// takeFor takes a planned pod's devices from the node and the shared state, and reports whether the pod fits.
+func (c *Cluster) takeFor(p *plannedPod, info *nodeInfo, shared *sharedState) (fits bool) {
+	// Every later question about any job simulates this pod, so a panic here would fail them all.
+	defer func() {
+		if cause := recover(); cause != nil {
+			klog.Background().Error(fmt.Errorf("panic: %v", cause), "A planned pod cannot be allocated, so its node takes no other",
+				"node", p.node, "owner", p.owner, "stack", string(debug.Stack()))
+		}
+	}()
+	c.allocator.steps += putSteps
+	resolved := c.resolve(p.pod)
+	coupled := p.pod.namesClaims() || len(resolved.spanning) > 0
+	info.coupled = info.coupled || coupled
+	if resolved.err != nil {
+		return false
+	}
+	if resolved.checkLoad(info, *shared).none() {
+		if got, _ := c.allocate(c.allocator.unlimited(), resolved, info, *shared); got != nil {
+			*shared = resolved.take(got, info, *shared)
+			return true
+		}
+	}
+	if coupled && p.kind != daemonPod {
+		*shared = c.takeSharedAnyway(resolved, info, *shared)
+	}
+	return false
 }
 
 // takeSharedAnyway takes from the shared state for an assignment that does not fit just now, as

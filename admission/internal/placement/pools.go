@@ -42,7 +42,9 @@ type pool struct {
 	complete  bool
 	// node is the only node that the pool reaches, or empty.
 	node string
-	// devices is empty while the pool is incomplete.
+	// err says why the allocator must not be shown the pool.
+	err error
+	// devices is empty while the pool is incomplete or has an error.
 	devices []*resourcev1.Device
 	digest  digest
 
@@ -85,7 +87,13 @@ func (c *Cluster) newPool(all []*resourcev1.ResourceSlice) *pool {
 			p.addReach(device.NodeName, device.AllNodes, device.NodeSelector)
 		}
 	}
-	if !p.complete {
+	if c.features.allocator.ConsumableCapacity {
+		p.err = checkDevices(p.devices)
+	}
+	if p.err != nil {
+		p.slices = nil
+	}
+	if !p.complete || p.err != nil {
 		p.devices = nil
 	}
 	return p

@@ -83,6 +83,13 @@ func newChoice(name string, request *resourcev1.ExactDeviceRequest) choice {
 		admin: ptr.Deref(request.AdminAccess, false), share: request.Capacity != nil,
 		tolerations: request.Tolerations, selectors: request.Selectors,
 	}
+	if request.Capacity != nil {
+		for _, quantity := range request.Capacity.Requests {
+			if !inRange(&quantity) {
+				c.err = errors.New("a capacity request is out of range")
+			}
+		}
+	}
 	switch request.AllocationMode {
 	case resourcev1.DeviceAllocationModeAll:
 		c.all = true
