@@ -186,7 +186,7 @@ func BenchmarkViews(b *testing.B) {
 	})
 }
 
-// BenchmarkMemory reports the heap that holds the cluster, its objects included.
+// BenchmarkMemory reports the heap that holds 5,000 realistic nodes and 50,000 pods, as objects and in the Cluster.
 func BenchmarkMemory(b *testing.B) {
 	heap := func() float64 {
 		var stats runtime.MemStats
@@ -196,8 +196,9 @@ func BenchmarkMemory(b *testing.B) {
 	}
 	for b.Loop() {
 		before := heap()
-		c := bigCluster(ninetyPercent)
+		c, all := realisticCluster(b, benchNodes, 8)
 		b.ReportMetric(heap()-before, "MiB")
 		runtime.KeepAlive(c)
+		runtime.KeepAlive(all)
 	}
 }

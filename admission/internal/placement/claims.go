@@ -43,14 +43,18 @@ func (c *Cluster) replaceClaim(key types.NamespacedName, claim *resourcev1.Resou
 		matters = mattersToOthers(old.object)
 		c.unlinkClaim(old)
 	}
+	var next *claimEntry
 	if claim != nil {
 		matters = matters || mattersToOthers(claim)
-		entry := &claimEntry{key: key, object: claim}
+		next = &claimEntry{key: key, object: claim}
 		if claim.Status.Allocation != nil {
-			entry.allocated = c.allocator.allocatedDevices(claim.Status.Allocation)
-			entry.pods = podsUsing(claim)
+			next.allocated = c.allocator.allocatedDevices(claim.Status.Allocation)
+			next.pods = podsUsing(claim)
 		}
-		c.linkClaim(entry)
+		c.linkClaim(next)
+	}
+	if c.claimFrees(key, old, next) {
+		c.noteFreed()
 	}
 	c.version++
 	return matters

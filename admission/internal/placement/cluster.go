@@ -63,6 +63,9 @@ type Cluster struct {
 	referencesVersion uint64 // what some resolved pod may depend on: the above, templates and volumes
 	inventoryVersion  uint64 // nodes and devices, whatever their load
 
+	freed   uint64
+	awaited awaited
+
 	snapshot *snapshot
 	dirty    sets.Set[string]
 	// changedNodes is what TakeRefitted returns next.
@@ -89,6 +92,7 @@ func NewCluster(features Features) *Cluster {
 		abandoned:       sets.New[*claimEntry](),
 		volumes:         map[string]*corev1.PersistentVolume{},
 		volumeClaims:    map[types.NamespacedName]*corev1.PersistentVolumeClaim{},
+		awaited:         awaited{sets.New[*Pod](), sets.New[types.NamespacedName]()},
 		version:         1,
 		snapshot:        &snapshot{nodes: map[string]*nodeInfo{}},
 		dirty:           sets.New[string](),
@@ -177,7 +181,11 @@ func (c *Cluster) replaceNamespace(name string, namespace *corev1.Namespace) boo
 		maps.Copy(labels, namespace.Labels)
 		c.namespaces[name] = labels
 	}
-	return !maps.Equal(old, c.namespaceLabels(name))
+	changed := !maps.Equal(old, c.namespaceLabels(name))
+	if changed {
+		c.noteFreed()
+	}
+	return changed
 }
 
 func (c *Cluster) namespaceLabels(name string) map[string]string {
@@ -189,7 +197,7 @@ func (c *Cluster) namespaceLabels(name string) map[string]string {
 
 // touchReferences notes that pods may now resolve differently, those of assignments included.
 func (c *Cluster) touchReferences() {
-	c.version++
+	c.noteFreed()
 	c.referencesVersion = c.version
 	for name := range c.plannedNodes {
 		c.touch(name)

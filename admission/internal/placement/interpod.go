@@ -137,17 +137,18 @@ func (state *interPodState) add(other *podInfo, s *staticInfo) {
 	state.addSpread(s, other)
 }
 
-func (state *interPodState) hasAffinityTo(other *podInfo) bool {
-	for i := range state.pod.affinity {
-		if !state.cluster.termMatches(&state.pod.affinity[i], other) {
+// hasAffinity reports whether the other pod matches all of the pod's required affinity terms.
+func (c *Cluster) hasAffinity(pod *Pod, other *podInfo) bool {
+	for i := range pod.affinity {
+		if !c.termMatches(&pod.affinity[i], other) {
 			return false
 		}
 	}
-	return len(state.pod.affinity) > 0
+	return len(pod.affinity) > 0
 }
 
 func (state *interPodState) addAffinity(other *podInfo, node *corev1.Node) {
-	if !state.hasAffinityTo(other) {
+	if !state.cluster.hasAffinity(state.pod, other) {
 		return
 	}
 	for _, term := range state.pod.affinity {
@@ -178,7 +179,7 @@ func (state *interPodState) addAntiAffinity(other *podInfo, node *corev1.Node) {
 
 // isFirstOfGroup reports whether the pod would be the first of a group that has affinity to itself, which may start anywhere.
 func (state *interPodState) isFirstOfGroup() bool {
-	return len(state.affinityDomains) == 0 && state.hasAffinityTo(&state.pod.podInfo)
+	return len(state.affinityDomains) == 0 && state.cluster.hasAffinity(state.pod, &state.pod.podInfo)
 }
 
 func (state *interPodState) check(info *nodeInfo) fitError {

@@ -50,6 +50,9 @@ func (c *Cluster) replacePod(key types.NamespacedName, next *podEntry) bool {
 		return false
 	}
 	before := c.version
+	if c.podFrees(key, old, next) {
+		c.noteFreed()
+	}
 	if old != nil {
 		c.owners[old.owner].pods.Delete(old)
 		if old.node != "" {

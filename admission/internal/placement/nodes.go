@@ -112,6 +112,7 @@ func (c *Cluster) replaceNode(name string, node *corev1.Node) bool {
 // touchInventory is touch for a change of the node or its devices, and not of its load.
 func (c *Cluster) touchInventory(name string) *nodeEntry {
 	c.changedNodes.Insert(name)
+	c.noteFreed()
 	return c.touch(name)
 }
 

@@ -114,6 +114,7 @@ func (s *search) run() *Result {
 		result.Invalid = s.checkSelectors(best)
 	}
 	if !best.complete() {
+		s.cluster.awaitPods(s.sets)
 		s.ranOut = s.budget.exhausted()
 		result.TimedOut = s.timedOut || s.ranOut
 		result.OverLimit = s.overLimit

@@ -78,16 +78,23 @@ func (c *Cluster) Reserve(owner types.UID, assignments []Assignment) bool {
 		entry.planned = append(entry.planned, p)
 		after[p.node] = append(after[p.node], p)
 	}
+	frees := false
 	for name := range sets.KeySet(before).Union(sets.KeySet(after)) {
-		if !slices.EqualFunc(before[name], after[name], func(a, p *plannedPod) bool { return a.pod == p.pod }) {
+		was, is := before[name], after[name]
+		onlyAdds := len(is) >= len(was) && slices.EqualFunc(was, is[:len(was)], func(a, b *plannedPod) bool { return a.pod == b.pod })
+		if !onlyAdds || len(is) > len(was) {
 			c.touch(name)
 		}
+		frees = frees || !onlyAdds || slices.ContainsFunc(is[len(was):], func(p *plannedPod) bool { return c.isAwaited(&p.pod.podInfo) })
 		node := c.nodes[name]
 		node.planned = append(slices.DeleteFunc(node.planned, func(p *plannedPod) bool { return p.owner == owner }), after[name]...)
 		c.plannedNodes.Insert(name)
 		if len(node.planned) == 0 {
 			c.plannedNodes.Delete(name)
 		}
+	}
+	if frees {
+		c.noteFreed()
 	}
 	return true
 }

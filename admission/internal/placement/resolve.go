@@ -79,6 +79,7 @@ func (c *Cluster) resolve(pod *Pod) *resolvedPod {
 func (c *Cluster) sourcesOf(pod *Pod, sources []any) []any {
 	for _, claim := range pod.object.Spec.ResourceClaims {
 		if name := claim.ResourceClaimName; name != nil {
+			c.awaited.claims.Insert(pod.refersTo(*name))
 			entry := c.claims[pod.refersTo(*name)]
 			sources = append(sources, entry)
 			if entry != nil {

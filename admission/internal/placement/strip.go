@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -24,13 +25,8 @@ func Strip(obj runtime.Object) {
 	case *corev1.Pod:
 		stripPod(obj)
 	case *corev1.Node:
-		obj.ManagedFields = nil
-		delete(obj.Annotations, corev1.LastAppliedConfigAnnotation)
-		obj.Status.Images = nil
-		obj.Status.VolumesInUse = nil
-		obj.Status.VolumesAttached = nil
-		obj.Status.Addresses = nil
-		obj.Status.RuntimeHandlers = nil
+		stripMeta(&obj.ObjectMeta)
+		obj.Status = corev1.NodeStatus{Capacity: obj.Status.Capacity, Allocatable: obj.Status.Allocatable, Conditions: obj.Status.Conditions}
 	case *corev1.Namespace:
 		stripMeta(&obj.ObjectMeta)
 	case *corev1.PersistentVolume:
@@ -63,12 +59,25 @@ func Strip(obj runtime.Object) {
 
 func stripMeta(meta *metav1.ObjectMeta) {
 	meta.ManagedFields = nil
+	meta.Labels = interned(meta.Labels)
 	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool {
 		return !strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") && key != "kueue.x-k8s.io/workload"
 	})
 	if len(meta.Annotations) == 0 {
 		meta.Annotations = nil
 	}
+}
+
+// interned returns a copy of the labels that shares its strings with those of other objects.
+func interned(labels map[string]string) map[string]string {
+	if len(labels) == 0 {
+		return labels
+	}
+	result := make(map[string]string, len(labels))
+	for key, value := range labels {
+		result[unique.Make(key).Value()] = unique.Make(value).Value()
+	}
+	return result
 }
 
 func stripPod(pod *corev1.Pod) {
@@ -78,7 +87,7 @@ func stripPod(pod *corev1.Pod) {
 		NodeName: spec.NodeName, HostNetwork: spec.HostNetwork, Affinity: spec.Affinity,
 		SchedulingGates: spec.SchedulingGates, ResourceClaims: spec.ResourceClaims,
 		Resources: spec.Resources, Overhead: spec.Overhead,
-		Containers: stripContainers(spec.Containers), InitContainers: stripContainers(spec.InitContainers),
+		Containers: stripContainers(spec.Containers, spec.HostNetwork), InitContainers: stripContainers(spec.InitContainers, spec.HostNetwork),
 	}
 	var conditions []corev1.PodCondition
 	for _, condition := range status.Conditions {
@@ -96,9 +105,18 @@ func stripPod(pod *corev1.Pod) {
 	}
 }
 
-func stripContainers(containers []corev1.Container) []corev1.Container {
+func stripContainers(containers []corev1.Container, hostNetwork bool) []corev1.Container {
 	for i, c := range containers {
-		containers[i] = corev1.Container{Name: c.Name, Resources: c.Resources, Ports: c.Ports, RestartPolicy: c.RestartPolicy}
+		containers[i] = corev1.Container{Name: c.Name, Resources: c.Resources, RestartPolicy: c.RestartPolicy}
+		// Even the smallest list takes 600 bytes.
+		if maps.Equal(c.Resources.Limits, c.Resources.Requests) && len(c.Resources.Limits) > 0 {
+			containers[i].Resources.Limits = c.Resources.Requests
+		}
+		for _, port := range c.Ports {
+			if hostNetwork || port.HostPort > 0 {
+				containers[i].Ports = append(containers[i].Ports, port)
+			}
+		}
 	}
 	return containers
 }
