@@ -138,7 +138,7 @@ func TestStripPod(t *testing.T) {
 
 func TestFeatureOverrides(t *testing.T) {
 	features, err := FeaturesFor(version.MustParse("1.34.2"), map[string]bool{"DRADeviceTaints": true, "DRAAdminAccess": false})
-	if got := features.allocator; err != nil || !got.DeviceTaints || got.AdminAccess || got.PartitionableDevices || !got.PrioritizedList {
+	if got := features.allocator; err != nil || !got.DeviceTaints || got.AdminAccess || got.ConsumableCapacity || !got.PrioritizedList {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	if _, err := FeaturesFor(nil, map[string]bool{"DRATypo": true}); err == nil || !strings.Contains(err.Error(), `"DRATypo"`) {

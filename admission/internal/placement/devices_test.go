@@ -83,6 +83,15 @@ func TestDevicesAndPools(t *testing.T) {
 			"consumesCounters: [{counterSet: card, counters: {memory: {value: 40}}}]",
 			"consumesCounters: [{counterSet: card, counters: {memory: {value: 40}}}]",
 			"consumesCounters: [{counterSet: card, counters: {memory: {value: 80}}}]")))
+	combined := func(name string, count, firstDevice int) *resourcev1.ResourceSlice {
+		const half = "consumesCounters: [{counterSet: card, counters: {memory: {value: 40}}}]"
+		s := slice(name, "a", fmt.Sprintf("nodeName: a, pool: {resourceSliceCount: %d}, sharedCounters: [{name: card, counters: {memory: {value: 80}}}], %s",
+			count, devices(half, half, half)))
+		for i := range s.Spec.Devices {
+			s.Spec.Devices[i].Name = fmt.Sprint("gpu-", firstDevice+i)
+		}
+		return s
+	}
 	sharable := objects(bare, exactly("capacity: {requests: {memory: 30Gi}}"),
 		slice("s", "a", "nodeName: a, "+devices("allowMultipleAllocations: true, capacity: {memory: {value: 80Gi}}")))
 	attached := objects(bare, slice("s", "a", "nodeName: a, "+devices("bindingConditions: [Attached], bindingFailureConditions: [Failed]")))
@@ -98,7 +107,10 @@ func TestDevicesAndPools(t *testing.T) {
 		{name: "rule with no selector", cluster: objects(a, taintRule("null", "NoSchedule")), pod: gpuPod(4), on: "a"},
 		{name: "rule with no effect", cluster: objects(a, taintRule("{}", "None")), pod: gpuPod(4), on: "a"},
 		{name: "partitions share counters", cluster: partitions, pod: gpuPod(1), count: 3, noFit: "2 of 3 pods fit; 1 node: 1 has free devices only where other partitions"},
-		{name: "partitions are off in 1.34", server: "1.34", cluster: partitions, pod: gpuPod(1), noFit: "0 of 1"},
+		{name: "counters and partitions in one slice", server: "1.34", cluster: objects(bare, combined("s", 1, 0)), pod: gpuPod(1), count: 3,
+			noFit: "2 of 3 pods fit; 1 node: 1 has free devices only where other partitions"},
+		{name: "such slices reuse a counter set's name", server: "1.34", cluster: objects(bare, combined("s", 2, 0), combined("t", 2, 3)), pod: gpuPod(1), count: 4, on: "a a a a"},
+		{name: "one such slice of two", server: "1.34", cluster: objects(bare, combined("s", 2, 0)), pod: gpuPod(1), noFit: "not published all"},
 		{name: "shares fit", cluster: sharable, pod: customPod(), count: 2, on: "a a"},
 		{name: "shares run out", cluster: sharable, pod: customPod(), count: 3, noFit: "too little capacity"},
 		{name: "shares are off in 1.34", server: "1.34", cluster: sharable, pod: customPod(), invalid: "DRAConsumableCapacity"},

@@ -21,7 +21,8 @@ type Features struct {
 
 const notYet = math.MaxInt
 
-// onSince is the first minor version of Kubernetes in which a gate is on by default.
+// onSince is the first minor version of Kubernetes in which a gate is on by default. Taint rules and
+// partitions count as always on: where their gates are off, the API server stores neither.
 var onSince = map[string]int{
 	"DRAAdminAccess":                     0,
 	"DRAPrioritizedList":                 0,
@@ -30,8 +31,8 @@ var onSince = map[string]int{
 	"DRADeviceBindingConditions":         36,
 	"DRADeviceTaints":                    36,
 	"DRAExtendedResource":                36,
-	"DRAPartitionableDevices":            36,
-	"DRADeviceTaintRules":                37,
+	"DRAPartitionableDevices":            0,
+	"DRADeviceTaintRules":                0,
 	"DRADerivedAttributes":               notYet,
 	"DRADeviceCompatibilityGroups":       notYet,
 	"DRAFractionalCapacityRange":         notYet,
@@ -59,10 +60,6 @@ func FeaturesFor(server *version.Version, overrides map[string]bool) (Features, 
 		}
 		return minor >= onSince[name]
 	}
-	// Before they were on by default, rules were served only where an operator
-	// had asked for them, so a rule that exists is taken to be meant.
-	rules, overridden := overrides["DRADeviceTaintRules"]
-	rules = rules || !overridden
 	return Features{
 		allocator: structured.Features{
 			AdminAccess:             on("DRAAdminAccess"),
@@ -78,7 +75,7 @@ func FeaturesFor(server *version.Version, overrides map[string]bool) (Features, 
 			PrioritizedList:         on("DRAPrioritizedList"),
 		},
 		extendedResources:   on("DRAExtendedResource"),
-		taintRules:          rules,
+		taintRules:          on("DRADeviceTaintRules"),
 		comparingToleration: on("TaintTolerationComparisonOperators"),
 	}, nil
 }

@@ -65,10 +65,11 @@ func (c *Cluster) newPool(all []*resourcev1.ResourceSlice) *pool {
 	p.published = slices.DeleteFunc(slices.Clone(all), func(s *resourcev1.ResourceSlice) bool { return s.Spec.Pool.Generation != newest })
 	slices.SortFunc(p.published, func(a, b *resourcev1.ResourceSlice) int { return cmp.Compare(a.Name, b.Name) })
 	p.node = ptr.Deref(p.published[0].Spec.NodeName, "")
-	for _, slice := range p.published {
+	split := withCountersApart(p.published)
+	for _, slice := range split {
 		// Where slices disagree, or there are too many, it is for the allocator to say.
 		count := slice.Spec.Pool.ResourceSliceCount
-		p.complete = p.complete || 0 < count && count <= int64(len(p.published))
+		p.complete = p.complete || 0 < count && count <= int64(len(split))
 		slice = c.applyRules(slice)
 		p.slices = append(p.slices, slice)
 		p.digest = p.digest.and(digestBytes(encode(slice.Spec.DeepCopy())))

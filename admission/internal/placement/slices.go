@@ -47,3 +47,45 @@ func problemWith(capacity resourcev1.DeviceCapacity) string {
 	}
 	return ""
 }
+
+// withCountersApart returns a pool's slices with every slice that has both counters and devices
+// split in two. Kubernetes 1.34 wants them together, and the allocator of later versions apart.
+func withCountersApart(published []*resourcev1.ResourceSlice) []*resourcev1.ResourceSlice {
+	isCombined := func(s *resourcev1.ResourceSlice) bool {
+		return len(s.Spec.SharedCounters) > 0 && len(s.Spec.Devices) > 0
+	}
+	if !slices.ContainsFunc(published, isCombined) {
+		return published
+	}
+	var result []*resourcev1.ResourceSlice
+	for _, original := range published {
+		slice := original.DeepCopy()
+		result = append(result, slice)
+		if isCombined(slice) {
+			result = append(result, splitOffCounters(slice))
+		}
+	}
+	for _, slice := range result {
+		slice.Spec.Pool.ResourceSliceCount += int64(len(result) - len(published))
+	}
+	return result
+}
+
+// splitOffCounters moves the slice's counters to a new slice. Their names were
+// only unique within the slice, so they get its name as a prefix.
+func splitOffCounters(slice *resourcev1.ResourceSlice) *resourcev1.ResourceSlice {
+	prefix := slice.Name + "/"
+	for i := range slice.Spec.SharedCounters {
+		slice.Spec.SharedCounters[i].Name = prefix + slice.Spec.SharedCounters[i].Name
+	}
+	for _, device := range slice.Spec.Devices {
+		for i := range device.ConsumesCounters {
+			device.ConsumesCounters[i].CounterSet = prefix + device.ConsumesCounters[i].CounterSet
+		}
+	}
+	counters := *slice
+	counters.Name = prefix + "counters"
+	counters.Spec.Devices = nil
+	slice.Spec.SharedCounters = nil
+	return &counters
+}
