@@ -81,6 +81,8 @@ func (j *job) read(start *setup, uid types.UID, now time.Time) *jobs.Job {
 	}
 
 	read := start.reader.Batch(object)
+	// Nothing here changes a pod on its way in, so a dry run would only cost cycles.
+	read.PodSets[0].Real = true
 	read.Deadline = row.Limit
 	if row.Priority != 0 {
 		read.Priority = new(int32(row.Priority))

@@ -1,0 +1,59 @@
+package simulate_test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gpugate/gpugate/admission/internal/simulate"
+	"github.com/gpugate/gpugate/admission/internal/trace"
+	"github.com/gpugate/gpugate/internal/fixture"
+)
+
+// BenchmarkPhillyMixed replays two weeks on 48 nodes, and then ten such fortnights
+// in a row. peak-MiB is the most that the process has held so far.
+func BenchmarkPhillyMixed(b *testing.B) {
+	file, err := os.Open("../../../examples/traces/philly-mixed.csv")
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer file.Close()
+	read, err := trace.Read(file)
+	if err != nil {
+		b.Fatal(err)
+	}
+	for _, run := range []struct {
+		gpus       string
+		fortnights int
+	}{{"DevicePlugin", 1}, {"DRA", 1}, {"DevicePlugin", 10}} {
+		b.Run(fmt.Sprintf("%s/x%d", run.gpus, run.fortnights), func(b *testing.B) {
+			rows := slices.Repeat(read.Jobs, run.fortnights)
+			for i := range rows {
+				rows[i].Submit += time.Duration(i/len(read.Jobs)) * 14 * 24 * time.Hour
+			}
+			cluster := append(nodes(48, fixture.Node{DevicePlugin: run.gpus != "DRA"}), fixture.Queue("default", fixture.MaxGPUs(48*8)))
+			before, _ := usage(b)
+			for b.Loop() {
+				result := replay(b, rows, cluster, simulate.DefaultOptions)
+				if result.Summary.Finished != len(rows) {
+					b.Fatalf("%d of %d jobs finished", result.Summary.Finished, len(rows))
+				}
+				b.ReportMetric(result.Summary.Waits.All.MeanSeconds/60, "mean-wait-minutes")
+			}
+			after, peakMiB := usage(b)
+			b.ReportMetric((after-before).Seconds()/float64(b.N), "CPU-s/op")
+			b.ReportMetric(peakMiB, "peak-MiB")
+		})
+	}
+}
+
+func usage(b *testing.B) (cpu time.Duration, peakMiB float64) {
+	var used syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &used); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano()), float64(used.Maxrss) / 1024
+}
