@@ -24,7 +24,7 @@ import (
 const (
 	maxSimulatedNodes = 20000
 	maxGPUsPerNode    = 1024
-	mostFileWarnings  = 10
+	mostWarnings      = 10
 	progressInterval  = 3 * time.Second
 )
 
@@ -162,14 +162,17 @@ func (f *simulateFlags) readCluster(stdin io.Reader, stderr io.Writer) ([]runtim
 			return nil, err
 		}
 	}
-	for i, warning := range cluster.Warnings {
-		if i == mostFileWarnings {
-			fmt.Fprintf(stderr, "Warning: and %d more\n", len(cluster.Warnings)-i)
-			break
-		}
-		fmt.Fprintln(stderr, "Warning:", warning)
-	}
+	printWarnings(stderr, cluster.Warnings)
 	return cluster.Objects, nil
+}
+
+func printWarnings(w io.Writer, warnings []string) {
+	for _, warning := range warnings[:min(len(warnings), mostWarnings)] {
+		fmt.Fprintln(w, "Warning:", warning)
+	}
+	if more := len(warnings) - mostWarnings; more > 0 {
+		fmt.Fprintf(w, "Warning: and %d more\n", more)
+	}
 }
 
 // progressPrinter prints a line every few seconds, and so nothing in a short run.

@@ -26,6 +26,13 @@ func newSnapshotCommand() *cobra.Command {
 	return command
 }
 
+func newTraceCommand() *cobra.Command {
+	flags := kube.NewFlags()
+	command := admissioncommand.Trace(flags)
+	flags.AddTo(command)
+	return command
+}
+
 func newReleaseCommand() *cobra.Command {
 	var controllerNamespace string
 	flags := kube.NewFlags()

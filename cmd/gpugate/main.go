@@ -64,6 +64,7 @@ func newRootCommand() *cobra.Command {
 		newDoctorCommand(),
 		newSnapshotCommand(),
 		admissioncommand.Simulate(),
+		newTraceCommand(),
 		newReleaseCommand(),
 	)
 	return root

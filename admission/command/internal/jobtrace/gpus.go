@@ -1,0 +1,92 @@
+package jobtrace
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+
+	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	resourcehelper "k8s.io/component-helpers/resource"
+	"k8s.io/utils/ptr"
+)
+
+// gpuName matches the resources and DeviceClasses of GPUs and of parts of one, such as amd.com/gpu,
+// nvidia.com/mig-1g.10gb and gpu.nvidia.com. It does not match one such as nvidia.com/gpumem.
+var gpuName = regexp.MustCompile(`(^|/)(gpu($|\.)|mig[.-])`)
+
+// gpuCounter counts the GPUs of pods. A part of a GPU counts as a whole one.
+type gpuCounter struct {
+	templates, claims map[types.NamespacedName]*resourcev1.ResourceClaimSpec
+	// gpuClasses are those that serve a GPU resource, whatever their names.
+	gpuClasses sets.Set[string]
+}
+
+func newGPUCounter(o *Objects) *gpuCounter {
+	c := &gpuCounter{
+		templates:  map[types.NamespacedName]*resourcev1.ResourceClaimSpec{},
+		claims:     map[types.NamespacedName]*resourcev1.ResourceClaimSpec{},
+		gpuClasses: sets.New[string](),
+	}
+	for _, template := range o.Templates.Items {
+		c.templates[types.NamespacedName{Namespace: template.Namespace, Name: template.Name}] = &template.Spec.Spec
+	}
+	for _, claim := range o.Claims.Items {
+		c.claims[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = &claim.Spec
+	}
+	for _, class := range o.DeviceClasses.Items {
+		if gpuName.MatchString(ptr.Deref(class.Spec.ExtendedResourceName, "")) {
+			c.gpuClasses.Insert(class.Name)
+		}
+	}
+	return c
+}
+
+// count returns the GPUs of one of a job's pods. Those of a named claim are divided among the pods.
+func (c *gpuCounter) count(pod *corev1.Pod, pods int64) (int64, error) {
+	var gpus int64
+	for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
+		if gpuName.MatchString(string(name)) {
+			gpus += quantity.Value()
+		}
+	}
+	for _, claim := range pod.Spec.ResourceClaims {
+		kind, name, specs, sharers := "ResourceClaimTemplate", claim.ResourceClaimTemplateName, c.templates, int64(1)
+		if name == nil {
+			kind, name, specs, sharers = "ResourceClaim", claim.ResourceClaimName, c.claims, pods
+		}
+		key := types.NamespacedName{Namespace: pod.Namespace, Name: ptr.Deref(name, "")}
+		claimed, err := c.countClaimed(specs[key])
+		if err != nil {
+			return 0, fmt.Errorf("its %s %s %w", kind, key.Name, err)
+		}
+		gpus += divideRoundingUp(claimed, sharers)
+	}
+	return gpus, nil
+}
+
+// countClaimed takes the first of a request's alternatives.
+func (c *gpuCounter) countClaimed(spec *resourcev1.ResourceClaimSpec) (int64, error) {
+	if spec == nil {
+		return 0, errors.New("is gone")
+	}
+	var gpus int64
+	for _, request := range spec.Devices.Requests {
+		exact := request.Exactly
+		if len(request.FirstAvailable) > 0 {
+			first := request.FirstAvailable[0]
+			exact = &resourcev1.ExactDeviceRequest{DeviceClassName: first.DeviceClassName, AllocationMode: first.AllocationMode, Count: first.Count}
+		}
+		switch {
+		case exact == nil || ptr.Deref(exact.AdminAccess, false):
+		case !gpuName.MatchString(exact.DeviceClassName) && !c.gpuClasses.Has(exact.DeviceClassName):
+		case exact.AllocationMode == resourcev1.DeviceAllocationModeAll:
+			return 0, errors.New("asks for all of a node's GPUs, and does not say how many those were")
+		default:
+			gpus += exact.Count
+		}
+	}
+	return gpus, nil
+}
