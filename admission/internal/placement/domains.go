@@ -10,6 +10,7 @@ type group struct {
 	value   string
 	nodes   []*nodeInfo
 	rank    int
+	score   int64
 	devices int
 	cpu     int64
 }
@@ -17,14 +18,14 @@ type group struct {
 func (s *search) placeInDomains() *candidatePlan {
 	nodes := s.candidates()
 	if s.RequireSame == "" {
-		return s.placePreferring(nodes)
+		return s.placeInFewDomains(nodes)
 	}
 	groups := s.groupBy(s.RequireSame, nodes)
 	if s.Domain != "" {
 		groups = slices.DeleteFunc(groups, func(g *group) bool { return g.value != s.Domain })
 	}
 	best := bestOf(groups, func(g *group) *candidatePlan {
-		plan := s.placePreferring(g.nodes)
+		plan := s.placeInFewDomains(g.nodes)
 		plan.domain = &g.value
 		return plan
 	})
@@ -34,7 +35,7 @@ func (s *search) placeInDomains() *candidatePlan {
 	return best
 }
 
-func (s *search) placePreferring(nodes []*nodeInfo) *candidatePlan {
+func (s *search) placeInFewDomains(nodes []*nodeInfo) *candidatePlan {
 	if s.PreferSame == "" || s.PreferSame == s.RequireSame {
 		return s.placeOn(nodes)
 	}
@@ -89,7 +90,7 @@ func bestOf(groups []*group, try func(*group) *candidatePlan) *candidatePlan {
 }
 
 // groupBy groups the nodes that have the label and could take some pod. The
-// best ranked group comes first, and then the one with the least to spare.
+// best ranked group comes first, then the one that the pods prefer, and then the one with the least to spare.
 func (s *search) groupBy(label string, nodes []*nodeInfo) []*group {
 	var groups []*group
 	byValue := map[string]*group{}
@@ -112,8 +113,12 @@ func (s *search) groupBy(label string, nodes []*nodeInfo) []*group {
 		g.devices += info.freeDevices
 		g.cpu += info.freeCPU
 	}
+	if s.initialPreferences != nil {
+		s.scoreGroups(label, nodes, byValue)
+	}
 	slices.SortFunc(groups, func(a, b *group) int {
-		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.devices, b.devices), cmp.Compare(a.cpu, b.cpu), cmp.Compare(a.value, b.value))
+		return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(b.score, a.score),
+			cmp.Compare(a.devices, b.devices), cmp.Compare(a.cpu, b.cpu), cmp.Compare(a.value, b.value))
 	})
 	return groups
 }

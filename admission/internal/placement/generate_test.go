@@ -71,6 +71,7 @@ func anyClaim(t *rapid.T) *resourcev1.ResourceClaim {
 func anyPod(t *rapid.T) *corev1.Pod {
 	spec := oneOf(t, "rules", "", "", "", "nodeSelector: {zone: '1'}", spreadOver("zone", ""), rule("podAffinity", "x", "zone", ""),
 		rule("podAntiAffinity", "x", corev1.LabelHostname, "namespaceSelector: {matchLabels: {team: ml}}"),
+		preferZone("2"), softRule("podAntiAffinity", "x", corev1.LabelHostname), softSpreadOver("zone"),
 		"volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]")
 	return podOf(spec, fixture.Limit(corev1.ResourceCPU, oneOf(t, "cpu", "1", "3")), oneOf(t, "devices",
 		fixture.GPUs(1), fixture.GPUs(2), fixture.FromTemplate("custom"), fixture.NamedClaim("shared"), fixture.Limit(fixture.GPUResource, "2"), fixture.Pods(1)))

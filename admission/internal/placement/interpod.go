@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// affinityTerm is a required term of pod affinity or anti-affinity.
+// affinityTerm is a term of pod affinity or anti-affinity.
 type affinityTerm struct {
 	topologyKey       string
 	selector          labels.Selector
@@ -86,22 +86,22 @@ type interPodState struct {
 	// antiAffinityDomains are ruled out by anti-affinity, the pod's or another's.
 	antiAffinityDomains sets.Set[domain]
 	antiAffinityKeys    []string
-	spread              []spreadCounts
+	spread              spreadState
 }
 
 func (p *Pod) hasRules() bool { return len(p.affinity)+len(p.antiAffinity)+len(p.spread) > 0 }
 
 func (c *Cluster) newInterPodState(pod *Pod, s *snapshot, upTo Tier) *interPodState {
-	state := &interPodState{cluster: c, pod: pod, affinityDomains: sets.New[domain](), antiAffinityDomains: sets.New[domain]()}
-	for range pod.spread {
-		state.spread = append(state.spread, newSpreadCounts())
+	state := &interPodState{
+		cluster: c, pod: pod,
+		affinityDomains: sets.New[domain](), antiAffinityDomains: sets.New[domain](), spread: newSpreadState(pod.spread),
 	}
-	hasRules := pod.hasRules()
-	if !hasRules && s.withAntiAffinity == 0 {
-		return state
+	nodes := s.withPodTerms
+	if pod.hasRules() {
+		nodes = s.sorted
 	}
-	for _, info := range s.sorted {
-		if !hasRules && info.withAntiAffinity == 0 || info.tier == New && upTo < New {
+	for _, info := range nodes {
+		if info.tier == New && upTo < New {
 			continue
 		}
 		c.allocator.steps += 1 + len(info.pods)/4
@@ -112,29 +112,25 @@ func (c *Cluster) newInterPodState(pod *Pod, s *snapshot, upTo Tier) *interPodSt
 		for _, other := range info.held {
 			state.addAntiAffinity(other, info.node)
 		}
-		state.addSpread(info.staticInfo, info.pods...)
+		state.spread.add(c, pod, info.staticInfo, info.pods)
 	}
 	return state
 }
 
 func (state *interPodState) clone() *interPodState {
-	state.cluster.allocator.steps += (len(state.affinityDomains) + len(state.antiAffinityDomains)) / 16
+	state.cluster.allocator.steps += (len(state.affinityDomains) + len(state.antiAffinityDomains) + state.spread.domains()) / 16
 	next := *state
 	next.affinityDomains = maps.Clone(state.affinityDomains)
 	next.antiAffinityDomains = maps.Clone(state.antiAffinityDomains)
 	next.antiAffinityKeys = slices.Clip(state.antiAffinityKeys)
-	next.spread = slices.Clone(state.spread)
-	for i := range next.spread {
-		state.cluster.allocator.steps += len(next.spread[i].pods) / 16
-		next.spread[i] = next.spread[i].clone()
-	}
+	next.spread = state.spread.clone()
 	return &next
 }
 
 func (state *interPodState) add(other *podInfo, s *staticInfo) {
 	state.addAffinity(other, s.node)
 	state.addAntiAffinity(other, s.node)
-	state.addSpread(s, other)
+	state.spread.add(state.cluster, state.pod, s, []*podInfo{other})
 }
 
 // hasAffinity reports whether the other pod matches all of the pod's required affinity terms.

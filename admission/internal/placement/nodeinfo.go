@@ -17,8 +17,9 @@ type nodeInfo struct {
 	pods  []*podInfo
 	// held are the pods of a view's holds. They may never come, so they keep
 	// other pods away but satisfy no pod's affinity.
-	held             []*podInfo
-	withAntiAffinity int // counts the pods, held or not, with anti-affinity
+	held []*podInfo
+	// hasPodTerms is true if one of the pods, held or not, hasTerms.
+	hasPodTerms bool
 	// overcommitted is true when the node's assignments do not all fit.
 	overcommitted bool
 	// coupled is true when one of the assignments depends on the shared state.
@@ -50,9 +51,7 @@ func (info *nodeInfo) add(pod *podInfo, held bool) {
 	} else {
 		info.pods = append(info.pods, pod)
 	}
-	if len(pod.antiAffinity) > 0 {
-		info.withAntiAffinity++
-	}
+	info.hasPodTerms = info.hasPodTerms || pod.hasTerms()
 }
 
 // measure sets the fields that order nodes.

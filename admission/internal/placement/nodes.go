@@ -40,6 +40,7 @@ type staticInfo struct {
 	tier        Tier
 	assumed     bool
 	taints      []corev1.Taint // those that keep pods off, once the node has started
+	softTaints  []corev1.Taint // those with PreferNoSchedule
 	allocatable amounts
 }
 
@@ -56,7 +57,11 @@ func (c *Cluster) newStaticInfo(node *corev1.Node, state nodestate.State) *stati
 	}
 	for _, taint := range node.Spec.Taints {
 		lifted := s.tier == Starting && (c.classifier.IsStartupTaint(taint) || taint.Key == corev1.TaintNodeNotReady)
-		if !lifted && taint.Effect != corev1.TaintEffectPreferNoSchedule {
+		switch {
+		case lifted:
+		case taint.Effect == corev1.TaintEffectPreferNoSchedule:
+			s.softTaints = append(s.softTaints, taint)
+		default:
 			s.taints = append(s.taints, taint)
 		}
 	}
@@ -184,4 +189,15 @@ func (c *Cluster) untolerated(taints []corev1.Taint, pod *Pod) *corev1.Taint {
 		}
 	}
 	return nil
+}
+
+// countSoftTaints counts the node's PreferNoSchedule taints that the pod does not tolerate.
+func (c *Cluster) countSoftTaints(s *staticInfo, pod *Pod) int64 {
+	var count int64
+	for i := range s.softTaints {
+		if c.untolerated(s.softTaints[i:i+1], pod) != nil {
+			count++
+		}
+	}
+	return count
 }

@@ -24,7 +24,8 @@ type Request struct {
 	// Eligible, if set, narrows the nodes. A non-empty answer rules the node out
 	// and is a cause in the message, such as "are outside the queue's pools".
 	Eligible func(node *corev1.Node, tier Tier, pod *Pod) string
-	// Rank, if set, orders the nodes of a tier, lowest first. Fullest first breaks ties.
+	// Rank, if set, orders the nodes of a tier, lowest first. The pods' preferences
+	// break ties, and then fullest first.
 	Rank func(node *corev1.Node) int
 	// Limits bound what the plan as a whole may use.
 	Limits []Limit
@@ -74,6 +75,8 @@ type search struct {
 	budget   *budget
 	sets     []*podSet // hardest first
 	pods     int
+	// initialPreferences are by set, and nil in a search that only packs.
+	initialPreferences []*preferenceState
 
 	// timedOut is true if the steps ran out on some node, and ranOut if they did in all.
 	timedOut, ranOut bool
@@ -118,6 +121,10 @@ func (s *search) run() *Result {
 		s.ranOut = s.budget.exhausted()
 		result.TimedOut = s.timedOut || s.ranOut
 		result.OverLimit = s.overLimit
+	}
+	if result.Fits {
+		result.best = s.honorPreferences(best)
+		result.Assignments = result.best.assignments
 	}
 	return result
 }

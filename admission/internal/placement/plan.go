@@ -12,22 +12,29 @@ type candidatePlan struct {
 	// changed has the plan's own copies of the snapshot's nodes.
 	changed     map[*nodeInfo]*nodeInfo
 	shared      sharedState
-	interPod    []*interPodState // by set; nil while the plan has not changed it
-	placed      []int            // by set
+	interPod    []*interPodState   // by set; nil while the plan has not changed it
+	preferences []*preferenceState // by set, if the search has them
+	placed      []int              // by set
 	assignments []Assignment
 	spent       []int64  // by limit
 	charged     []string // named claims
 	// nodesUsed counts the nodes in use, by tier.
 	nodesUsed [unusable]int
+	// usesAvoidedNode is true if a pod is on a node whose PreferNoSchedule taint it does not tolerate.
+	usesAvoidedNode bool
 	// domain is the value of RequireSame that the plan was confined to.
 	domain *string
 }
 
 func (s *search) newPlan() *candidatePlan {
-	return &candidatePlan{
+	plan := &candidatePlan{
 		search: s, changed: map[*nodeInfo]*nodeInfo{}, shared: s.snapshot.shared,
 		interPod: make([]*interPodState, len(s.sets)), placed: make([]int, len(s.sets)), spent: make([]int64, len(s.Limits)),
 	}
+	for _, state := range s.initialPreferences {
+		plan.preferences = append(plan.preferences, state.clone())
+	}
+	return plan
 }
 
 // interPodFor returns how all pods, the plan's included, bear on the set.
@@ -156,6 +163,9 @@ func (plan *candidatePlan) fillTo(sets []*podSet, nodes []*nodeInfo, goal func(*
 	for before := -1; before != len(plan.assignments); {
 		before = len(plan.assignments)
 		for i, set := range sets {
+			if plan.preferences != nil {
+				plan.placePreferred(set, open[i], goal(set))
+			}
 			open[i] = plan.pass(set, open[i], goal(set))
 		}
 	}
@@ -238,6 +248,7 @@ func (plan *candidatePlan) put(set *podSet, original *nodeInfo) fitError {
 	plan.shared = resolved.take(got, info, plan.shared)
 	plan.spent = spent
 	plan.updateInterPod(set.Pod, info)
+	plan.usesAvoidedNode = plan.usesAvoidedNode || plan.cluster.countSoftTaints(info.staticInfo, set.Pod) > 0
 	for _, claim := range usage.Claims {
 		if !slices.Contains(plan.charged, claim.Name) {
 			plan.charged = append(plan.charged, claim.Name)
@@ -252,6 +263,9 @@ func (plan *candidatePlan) put(set *podSet, original *nodeInfo) fitError {
 
 // updateInterPod tells every set of a new pod.
 func (plan *candidatePlan) updateInterPod(pod *Pod, info *nodeInfo) {
+	for _, state := range plan.preferences {
+		state.add(info.staticInfo, &pod.podInfo)
+	}
 	for i, set := range plan.sets {
 		if !set.Pod.hasRules() && len(pod.antiAffinity) == 0 {
 			continue

@@ -17,12 +17,14 @@ import (
 // volumes are looked up when it is placed.
 type Pod struct {
 	podInfo
-	object       *corev1.Pod
-	requestList  corev1.ResourceList
-	nodeAffinity nodeaffinity.RequiredNodeAffinity
-	affinity     []affinityTerm
-	spread       []spreadConstraint
-	err          error
+	object             *corev1.Pod
+	requestList        corev1.ResourceList
+	nodeAffinity       nodeaffinity.RequiredNodeAffinity
+	affinity           []affinityTerm
+	spread, softSpread []spreadConstraint
+	// preferredNodes may be nil.
+	preferredNodes *nodeaffinity.PreferredSchedulingTerms
+	err            error
 
 	// resolvedPod is the last resolution of the pod's references. Keeping it here
 	// lets it go away with the pod.
@@ -37,22 +39,30 @@ type podInfo struct {
 	requests     amounts
 	ports        []hostPort
 	antiAffinity []affinityTerm
+	preferred    []weightedTerm
 }
+
+// hasTerms reports whether the pod can bear on one that has no rules of its own.
+func (p *podInfo) hasTerms() bool { return len(p.antiAffinity)+len(p.preferred) > 0 }
 
 // NewPod prepares a pod, which has its namespace set. It applies the API
 // server's defaults that matter here, so a bare template will do.
 func NewPod(pod *corev1.Pod) *Pod {
 	pod = withDefaults(pod)
 	p := &Pod{object: pod, requestList: requestsOf(pod), nodeAffinity: nodeaffinity.GetRequiredNodeAffinity(pod)}
-	var errs [4]error
+	var errs [6]error
 	p.podInfo, errs[0] = newPodInfo(pod, p.requestList)
-	p.spread, errs[1] = newSpreadConstraints(pod)
+	p.spread, errs[1] = newSpreadConstraints(pod, false)
+	p.softSpread, errs[2] = newSpreadConstraints(pod, true)
 	if affinity := pod.Spec.Affinity; affinity != nil {
 		if affinity.PodAffinity != nil {
-			p.affinity, errs[2] = newAffinityTerms(pod, affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+			p.affinity, errs[3] = newAffinityTerms(pod, affinity.PodAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
 		}
 		if node := affinity.NodeAffinity; node != nil && node.RequiredDuringSchedulingIgnoredDuringExecution != nil {
-			_, errs[3] = nodeaffinity.NewNodeSelector(node.RequiredDuringSchedulingIgnoredDuringExecution)
+			_, errs[4] = nodeaffinity.NewNodeSelector(node.RequiredDuringSchedulingIgnoredDuringExecution)
+		}
+		if node := affinity.NodeAffinity; node != nil && len(node.PreferredDuringSchedulingIgnoredDuringExecution) > 0 {
+			p.preferredNodes, errs[5] = nodeaffinity.NewPreferredSchedulingTerms(node.PreferredDuringSchedulingIgnoredDuringExecution)
 		}
 	}
 	p.err = errors.Join(errs[:]...)
@@ -72,16 +82,20 @@ func requestsOf(pod *corev1.Pod) corev1.ResourceList {
 
 // newPodInfo returns what it could make of the pod even with an error.
 func newPodInfo(pod *corev1.Pod, requests corev1.ResourceList) (podInfo, error) {
-	r := podInfo{
+	info := podInfo{
 		namespace: pod.Namespace, labels: pod.Labels, terminating: pod.DeletionTimestamp != nil,
 		requests: append(amountsOf(requests), amount{corev1.ResourcePods, 1}),
 		ports:    hostPortsOf(pod),
 	}
-	var err error
-	if affinity := pod.Spec.Affinity; affinity != nil && affinity.PodAntiAffinity != nil {
-		r.antiAffinity, err = newAffinityTerms(pod, affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution)
+	if pod.Spec.Affinity == nil {
+		return info, nil
 	}
-	return r, err
+	var errs [2]error
+	if anti := pod.Spec.Affinity.PodAntiAffinity; anti != nil {
+		info.antiAffinity, errs[0] = newAffinityTerms(pod, anti.RequiredDuringSchedulingIgnoredDuringExecution)
+	}
+	info.preferred, errs[1] = newWeightedTerms(pod)
+	return info, errors.Join(errs[:]...)
 }
 
 func keyOf(obj metav1.Object) types.NamespacedName {

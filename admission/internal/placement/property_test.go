@@ -151,7 +151,7 @@ func (w *world) state() (lines []string) {
 		}
 	}
 	for _, s := range []*snapshot{w.cluster.View().current(), w.view.current()} {
-		lines = append(lines, fmt.Sprint("snapshot ", w.cluster.HasAbandonedClaims(), s.withAntiAffinity, sets.List(sets.New(s.coupled...))))
+		lines = append(lines, fmt.Sprint("snapshot ", w.cluster.HasAbandonedClaims(), len(s.withPodTerms), sets.List(sets.New(s.coupled...))))
 		describe(s.shared.pools)
 		for _, r := range s.sorted {
 			lines = append(lines, fmt.Sprint(r.name, r.node.Labels["zone"], r.tier, r.taints, r.free, len(r.pods), len(r.held), r.overcommitted, s.get(r.name) == r))

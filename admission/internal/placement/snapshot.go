@@ -11,13 +11,13 @@ import (
 // snapshot is all nodes at one version of the Cluster. A view's snapshot holds
 // only the nodes that differ from its parent's.
 type snapshot struct {
-	parent           *snapshot
-	version          uint64
-	nodes            map[string]*nodeInfo
-	sorted           []*nodeInfo // all nodes, by compareNodes
-	shared           sharedState
-	coupled          []string // nodes that must be simulated together, since their planned pods use the shared state
-	withAntiAffinity int
+	parent       *snapshot
+	version      uint64
+	nodes        map[string]*nodeInfo
+	sorted       []*nodeInfo // all nodes, by compareNodes
+	shared       sharedState
+	coupled      []string    // nodes that must be simulated together, since their planned pods use the shared state
+	withPodTerms []*nodeInfo // those of sorted that have hasPodTerms
 }
 
 func (s *snapshot) get(name string) *nodeInfo {
@@ -31,6 +31,7 @@ func (s *snapshot) get(name string) *nodeInfo {
 func (s *snapshot) overlay() *snapshot {
 	next := *s
 	next.sorted = slices.Clone(s.sorted)
+	next.withPodTerms = slices.Clone(s.withPodTerms)
 	if s.parent == nil {
 		next.parent = s
 		next.nodes = map[string]*nodeInfo{}
@@ -43,16 +44,28 @@ func (s *snapshot) overlay() *snapshot {
 // put replaces a node, or removes it if nil.
 func (s *snapshot) put(name string, next *nodeInfo) {
 	if old := s.get(name); old != nil {
-		i, _ := slices.BinarySearchFunc(s.sorted, old, compareNodes)
-		s.sorted = slices.Delete(s.sorted, i, i+1)
-		s.withAntiAffinity -= old.withAntiAffinity
+		s.sorted = deleteSorted(s.sorted, old)
+		if old.hasPodTerms {
+			s.withPodTerms = deleteSorted(s.withPodTerms, old)
+		}
 	}
 	store(s.nodes, name, next)
 	if next != nil {
-		i, _ := slices.BinarySearchFunc(s.sorted, next, compareNodes)
-		s.sorted = slices.Insert(s.sorted, i, next)
-		s.withAntiAffinity += next.withAntiAffinity
+		s.sorted = insertSorted(s.sorted, next)
+		if next.hasPodTerms {
+			s.withPodTerms = insertSorted(s.withPodTerms, next)
+		}
 	}
+}
+
+func insertSorted(nodes []*nodeInfo, info *nodeInfo) []*nodeInfo {
+	i, _ := slices.BinarySearchFunc(nodes, info, compareNodes)
+	return slices.Insert(nodes, i, info)
+}
+
+func deleteSorted(nodes []*nodeInfo, info *nodeInfo) []*nodeInfo {
+	i, _ := slices.BinarySearchFunc(nodes, info, compareNodes)
+	return slices.Delete(nodes, i, i+1)
 }
 
 // withFree returns the nodes of a tier that have at least so many free devices, fullest first.

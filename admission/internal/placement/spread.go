@@ -3,13 +3,14 @@ package placement
 import (
 	"fmt"
 	"maps"
+	"math"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 )
 
-// spreadConstraint is a topology spread constraint with DoNotSchedule.
+// spreadConstraint is a topology spread constraint.
 type spreadConstraint struct {
 	topologyKey                string
 	selector                   labels.Selector
@@ -17,10 +18,11 @@ type spreadConstraint struct {
 	honorAffinity, honorTaints bool
 }
 
-func newSpreadConstraints(pod *corev1.Pod) ([]spreadConstraint, error) {
+// newSpreadConstraints returns the pod's constraints with ScheduleAnyway if soft, and otherwise the others.
+func newSpreadConstraints(pod *corev1.Pod, soft bool) ([]spreadConstraint, error) {
 	var result []spreadConstraint
 	for _, c := range pod.Spec.TopologySpreadConstraints {
-		if c.WhenUnsatisfiable == corev1.ScheduleAnyway {
+		if (c.WhenUnsatisfiable == corev1.ScheduleAnyway) != soft {
 			continue
 		}
 		selector, err := podSelector(pod, c.LabelSelector, c.MatchLabelKeys, nil)
@@ -82,24 +84,70 @@ func (s spreadCounts) fewest() int {
 	return max(fewest, 0)
 }
 
-func (state *interPodState) addSpread(s *staticInfo, pods ...*podInfo) {
-	for i := range state.pod.spread {
-		if _, ok := s.node.Labels[state.pod.spread[i].topologyKey]; !ok {
+// spreadState counts the pods of each of a pod's constraints.
+type spreadState struct {
+	constraints []spreadConstraint
+	counts      []spreadCounts
+}
+
+func newSpreadState(constraints []spreadConstraint) spreadState {
+	state := spreadState{constraints: constraints}
+	for range constraints {
+		state.counts = append(state.counts, newSpreadCounts())
+	}
+	return state
+}
+
+func (state spreadState) clone() spreadState {
+	next := spreadState{constraints: state.constraints}
+	for _, counts := range state.counts {
+		next.counts = append(next.counts, counts.clone())
+	}
+	return next
+}
+
+func (state spreadState) domains() int {
+	domains := 0
+	for _, counts := range state.counts {
+		domains += len(counts.pods)
+	}
+	return domains
+}
+
+// add counts other pods, which are on one node, against the pod's constraints.
+func (state spreadState) add(cluster *Cluster, pod *Pod, s *staticInfo, others []*podInfo) {
+	for i := range state.constraints {
+		if _, ok := s.node.Labels[state.constraints[i].topologyKey]; !ok {
 			return
 		}
 	}
-	for i := range state.pod.spread {
-		c := &state.pod.spread[i]
-		if c.honorAffinity && !state.pod.selects(s.node) || c.honorTaints && state.cluster.untolerated(s.taints, state.pod) != nil {
+	for i := range state.constraints {
+		c := &state.constraints[i]
+		if c.honorAffinity && !pod.selects(s.node) || c.honorTaints && cluster.untolerated(s.taints, pod) != nil {
 			continue
 		}
-		state.spread[i].add(s.node.Labels[c.topologyKey], c.count(state.pod.namespace, pods))
+		state.counts[i].add(s.node.Labels[c.topologyKey], c.count(pod.namespace, others))
 	}
+}
+
+// score is lower for a node whose domains have fewer pods. As in kube-scheduler, a
+// constraint with more domains weighs more, and a larger maxSkew evens the scores out.
+func (state spreadState) score(node *corev1.Node) int64 {
+	sum := 0.0
+	for i, c := range state.constraints {
+		value, ok := node.Labels[c.topologyKey]
+		if !ok {
+			return noSpread
+		}
+		pods := state.counts[i].pods
+		sum += float64(pods[value])*math.Log(float64(len(pods)+2)) + float64(max(c.maxSkew-1, 0))
+	}
+	return int64(math.Round(sum))
 }
 
 func (state *interPodState) checkSpread(info *nodeInfo) fitError {
 	for i := range state.pod.spread {
-		c, counts := &state.pod.spread[i], state.spread[i]
+		c, counts := &state.pod.spread[i], state.spread.counts[i]
 		value, ok := info.node.Labels[c.topologyKey]
 		if !ok {
 			return fitError{cause: unlabelled, subject: c.topologyKey}
