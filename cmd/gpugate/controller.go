@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+	controllerconfig "sigs.k8s.io/controller-runtime/pkg/config"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
@@ -104,6 +105,8 @@ func (o *controllerOptions) newManager() (manager.Manager, error) {
 		LeaderElectionID:              "gpugate",
 		LeaderElectionNamespace:       o.admission.Namespace,
 		LeaderElectionReleaseOnCancel: true,
+		// State in memory cannot be trusted after a panic, and a restart reads it anew.
+		Controller: controllerconfig.Controller{RecoverPanic: new(false)},
 	})
 	if err != nil {
 		return nil, fmt.Errorf("setting up the controller: %w", err)
@@ -121,7 +124,8 @@ func (o *controllerOptions) restConfig() (*rest.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("loading the kubeconfig: %w", err)
 	}
-	config.QPS, config.Burst = o.qps, max(1, int(2*o.qps))
+	config.QPS = o.qps
+	config.Burst = max(1, int(2*o.qps))
 	// Inside a cluster compression costs more time than it saves.
 	config.DisableCompression = true
 	config.UserAgent = "gpugate/" + version.String()

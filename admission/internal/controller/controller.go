@@ -3,15 +3,16 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/version"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
@@ -19,7 +20,6 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/clients"
 	"github.com/gpugate/gpugate/admission/internal/config"
 	"github.com/gpugate/gpugate/admission/internal/dispatch/fleet"
-	"github.com/gpugate/gpugate/admission/internal/dryrun"
 	"github.com/gpugate/gpugate/admission/internal/engine"
 	"github.com/gpugate/gpugate/admission/internal/jobclient"
 	"github.com/gpugate/gpugate/admission/internal/kueueclient"
@@ -28,20 +28,16 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-const (
-	// reportInterval keeps a burst of admissions from being a burst of status writes.
-	reportInterval = 250 * time.Millisecond
-	maxDryRuns     = 16
-	// dryRunPatience is how long a dry run is repeated while the API server gives no answer.
-	dryRunPatience = 2 * time.Minute
-)
+// reportInterval keeps a burst of admissions from being a burst of status writes.
+const reportInterval = 250 * time.Millisecond
 
 // Options configure a Controller.
 type Options struct {
 	Namespace    string
 	Config       *config.Config
 	FeatureGates map[string]bool
-	Engine       engine.Options
+	// Engine starts from engine.DefaultOptions.
+	Engine engine.Options
 }
 
 // Controller runs admission. It is a manager.Runnable that needs leadership.
@@ -49,13 +45,16 @@ type Controller struct {
 	options Options
 	clients *clients.Set
 	jobs    *jobclient.Client
-	inbox   *inbox
+	updates *updateQueue
 
 	jobWriter    *jobWriter
 	signalWriter *signalWriter
 	statusWriter *statusWriter
-	fleet        *fleet.Fleet
-	dryRuns      chan struct{}
+	dryRunner    *dryRunner
+	// fleet is nil unless dispatch is enabled.
+	fleet *fleet.Fleet
+
+	heartbeat heartbeat
 }
 
 // New returns a controller that has not contacted the cluster yet.
@@ -72,12 +71,15 @@ func New(restConfig *rest.Config, options Options) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Controller{options: options, clients: set, jobs: jobs, inbox: newInbox(), dryRuns: make(chan struct{}, maxDryRuns)}
-	c.signalWriter = newSignalWriter(set, options.Namespace, c.inbox)
-	c.jobWriter = newJobWriter(set, jobs, c.signalWriter, c.inbox)
+	c := &Controller{options: options, clients: set, jobs: jobs, updates: newUpdateQueue()}
+	c.dryRunner = newDryRunner(set, c.updates)
+	c.signalWriter = newSignalWriter(set, options.Namespace, c.updates)
+	c.jobWriter = newJobWriter(set, jobs, c.signalWriter, c.updates)
 	c.jobWriter.workloads = newWorkloadWriter(workloads)
 	c.statusWriter = newStatusWriter(set)
-	c.fleet = fleet.New(set, options.Namespace, options.Config.Dispatch, workerNews{c.inbox})
+	if options.Config.Dispatch.IsEnabled() {
+		c.fleet = fleet.New(set, options.Namespace, options.Config.Dispatch, workerHandler{c.updates})
+	}
 	return c, nil
 }
 
@@ -85,6 +87,7 @@ func New(restConfig *rest.Config, options Options) (*Controller, error) {
 func (c *Controller) Start(ctx context.Context) error {
 	logger := klog.FromContext(ctx).WithName("admission")
 	ctx = klog.NewContext(ctx, logger)
+	stateLoaded.WithLabelValues().Set(0)
 
 	e, err := c.newEngine()
 	if err != nil {
@@ -94,31 +97,49 @@ func (c *Controller) Start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := c.followElasticQuotas(ctx); err != nil {
+	if err := c.syncElasticQuotas(ctx); err != nil {
 		return err
 	}
-	if !c.load(ctx, e, synced) {
+	// A decision before every initial list is in could hand out what a running job holds.
+	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
 		return nil
 	}
+	c.updates.applyTo(e)
 	logger.Info("Loaded the cluster and the ledger; admitting")
+	return c.run(ctx, e)
+}
 
-	// The lease must not be given up while a write is still on its way.
-	var writers sync.WaitGroup
-	defer writers.Wait()
+// CheckLiveness is a healthz.Checker that fails when the decision loop has stopped.
+func (c *Controller) CheckLiveness(*http.Request) error { return c.heartbeat.check(time.Now()) }
+
+// run decides until ctx ends. It starts the writers once the engine is ready.
+func (c *Controller) run(ctx context.Context, e *engine.Engine) error {
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.Go(func() error { return c.dryRunner.run(ctx) })
 	c.loop(ctx, e, sync.OnceFunc(func() {
-		writers.Go(func() { c.statusWriter.run(ctx) })
-		writers.Go(func() { c.jobWriter.workloads.run(ctx) })
-		if c.options.Config.Dispatch.IsEnabled() {
-			writers.Go(func() { c.fleet.Run(ctx) })
-		}
-		writers.Go(func() {
-			// A predecessor may have admitted a job and left its placeholders.
-			c.signalWriter.withdrawLeftovers(ctx)
-			writers.Go(func() { c.signalWriter.run(ctx) })
-			c.jobWriter.run(ctx)
-		})
+		stateLoaded.WithLabelValues().Set(1)
+		c.startWriters(ctx, workers)
 	}))
-	return nil
+	// The lease must not be given up while a write is still on its way. The wait is not
+	// deferred, as that would turn a panic of the loop into a hang.
+	return workers.Wait()
+}
+
+func (c *Controller) startWriters(ctx context.Context, writers *errgroup.Group) {
+	writers.Go(func() error { return c.statusWriter.run(ctx) })
+	writers.Go(func() error { return c.jobWriter.workloads.run(ctx) })
+	if c.fleet != nil {
+		writers.Go(func() error {
+			c.fleet.Run(ctx)
+			return nil
+		})
+	}
+	writers.Go(func() error {
+		// A predecessor may have admitted a job and left its placeholders.
+		c.signalWriter.withdrawOrphans(ctx)
+		writers.Go(func() error { return c.signalWriter.run(ctx) })
+		return c.jobWriter.run(ctx)
+	})
 }
 
 func (c *Controller) newEngine() (*engine.Engine, error) {
@@ -146,81 +167,67 @@ func (c *Controller) newEngine() (*engine.Engine, error) {
 
 	options := c.options.Engine
 	options.Kueue = c.options.Config.Kueue
-	options.NoDispatch, options.AnswerTimeout = !c.options.Config.Dispatch.IsEnabled(), c.options.Config.Dispatch.AnswerTimeout.Duration
-	if options.Features, err = placement.FeaturesFor(server, c.options.FeatureGates); err != nil {
+	options.NoDispatch = !c.options.Config.Dispatch.IsEnabled()
+	options.AnswerTimeout = cmp.Or(c.options.Config.Dispatch.AnswerTimeout.Duration, options.AnswerTimeout)
+	options.Features, err = placement.FeaturesFor(server, c.options.FeatureGates)
+	if err != nil {
 		return nil, err
 	}
 	return engine.New(options), nil
 }
 
-// load returns true once the engine has been given every object of every initial
-// list. Deciding any sooner could hand out what a running job holds.
-func (c *Controller) load(ctx context.Context, e *engine.Engine, synced []cache.InformerSynced) bool {
-	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
-		return false
-	}
-	c.inbox.deliver(e)
-	return true
-}
-
-// loop decides once for each batch of news.
-func (c *Controller) loop(ctx context.Context, e *engine.Engine, startWriters func()) {
+// loop decides once for each batch of updates.
+func (c *Controller) loop(ctx context.Context, e *engine.Engine, onReady func()) {
 	timer := time.NewTimer(0)
 	defer timer.Stop()
 	var reportDue bool
-	var reportedAt time.Time
+	var nextReport time.Time
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-c.inbox.wake:
+		case <-c.updates.added:
 		case <-timer.C:
 		}
-		c.inbox.deliver(e)
+		c.heartbeat.beat(time.Now())
+		c.updates.applyTo(e)
 
-		began := time.Now()
-		out := e.Decide(ctx, began)
-		decisionSeconds.Observe(time.Since(began).Seconds())
+		now := time.Now()
+		out := e.Decide(ctx, now)
+		decisionSeconds.Observe(time.Since(now).Seconds())
 		if ctx.Err() != nil {
 			// An interrupted search proves nothing, so nothing may follow from it.
 			return
 		}
-		for _, request := range out.DryRuns {
-			go c.dryRun(ctx, request)
+		c.dryRunner.submit(out.DryRuns)
+		if out.Ready {
+			c.submitWrites(out)
+			onReady()
 		}
-		if !out.Ready {
-			continue
-		}
-		c.signalWriter.submit(out.Signals)
-		c.jobWriter.submit(out.Intents)
-		c.jobWriter.workloads.submit(out.Outsiders)
-		c.fleet.Submit(out.Orders)
-		startWriters()
 
-		next := out.Next
-		if reportDue = reportDue || out.Changed; reportDue {
-			if due := reportedAt.Add(reportInterval); !began.Before(due) {
-				c.statusWriter.submit(e.Report())
-				reportDue, reportedAt = false, began
-			} else if next.IsZero() || due.Before(next) {
-				next = due
-			}
+		reportDue = reportDue || out.Changed
+		if reportDue && !now.Before(nextReport) {
+			c.statusWriter.submit(e.Report())
+			reportDue = false
+			nextReport = now.Add(reportInterval)
 		}
-		if timer.Stop(); !next.IsZero() {
-			timer.Reset(time.Until(next))
+
+		wait := maxDecisionInterval
+		if !out.Next.IsZero() {
+			wait = min(wait, time.Until(out.Next))
 		}
+		if reportDue {
+			wait = min(wait, time.Until(nextReport))
+		}
+		timer.Reset(wait)
 	}
 }
 
-func (c *Controller) dryRun(ctx context.Context, request engine.DryRun) {
-	c.dryRuns <- struct{}{}
-	defer func() { <-c.dryRuns }()
-	// An outage would pass for a refusal, and end the job's scale-up.
-	var pod *corev1.Pod
-	var err error
-	_ = wait.PollUntilContextTimeout(ctx, time.Second, dryRunPatience, true, func(context.Context) (bool, error) {
-		pod, err = dryrun.Pod(ctx, c.clients.Kube, request.Namespace, request.Template)
-		return !dryrun.IsOutage(err), nil
-	})
-	c.inbox.post(func(e *engine.Engine) { e.SetRealPod(request.Key, pod, err, time.Now()) })
+func (c *Controller) submitWrites(out engine.Output) {
+	c.signalWriter.submit(out.Signals)
+	c.jobWriter.submit(out.Intents)
+	c.jobWriter.workloads.submit(out.Outsiders)
+	if c.fleet != nil {
+		c.fleet.Submit(out.Orders)
+	}
 }

@@ -17,26 +17,26 @@ var workerReachable = prometheus.NewGaugeVec(prometheus.GaugeOpts{
 
 func init() { metrics.Registry.MustRegister(workerReachable) }
 
-// workerNews passes what the fleet hears on to the engine.
-type workerNews struct{ *inbox }
+// workerHandler passes the state of workers and their copies on to the engine.
+type workerHandler struct{ updates *updateQueue }
 
-func (n workerNews) SetWorker(name string, worker dispatch.Worker) {
-	// Until the first try has ended, it is neither.
+func (h workerHandler) SetWorker(name string, worker dispatch.Worker) {
+	// A worker is neither reachable nor down until the first try has ended.
 	if worker.Reachable {
 		workerReachable.WithLabelValues(name).Set(1)
 	} else if !worker.DownSince.IsZero() {
 		workerReachable.WithLabelValues(name).Set(0)
 	}
-	n.post(func(e *engine.Engine) { e.SetWorker(name, worker) })
+	h.updates.add(func(e *engine.Engine) { e.SetWorker(name, worker) })
 }
 
-func (n workerNews) SetWorkersListed() { n.post((*engine.Engine).SetWorkersListed) }
+func (h workerHandler) SetWorkersListed() { h.updates.add((*engine.Engine).SetWorkersListed) }
 
-func (n workerNews) DeleteWorker(name string) {
+func (h workerHandler) DeleteWorker(name string) {
 	workerReachable.DeleteLabelValues(name)
-	n.post(func(e *engine.Engine) { e.DeleteWorker(name, time.Now()) })
+	h.updates.add(func(e *engine.Engine) { e.DeleteWorker(name, time.Now()) })
 }
 
-func (n workerNews) SetCopy(job types.UID, worker string, c dispatch.Copy) {
-	n.post(func(e *engine.Engine) { e.SetCopy(job, worker, c) })
+func (h workerHandler) SetCopy(job types.UID, worker string, c dispatch.Copy) {
+	h.updates.add(func(e *engine.Engine) { e.SetCopy(job, worker, c) })
 }

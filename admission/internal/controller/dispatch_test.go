@@ -11,13 +11,13 @@ import (
 )
 
 func TestWorkerReachableMetric(t *testing.T) {
-	news := workerNews{newInbox()}
+	handler := workerHandler{newUpdateQueue()}
 	for _, name := range []string{"up", "down", "deleted"} {
-		news.SetWorker(name, dispatch.Worker{Reachable: true})
+		handler.SetWorker(name, dispatch.Worker{Reachable: true})
 	}
-	news.SetWorker("down", dispatch.Worker{DownSince: time.Now()})
-	news.SetWorker("connecting", dispatch.Worker{})
-	news.DeleteWorker("deleted")
+	handler.SetWorker("down", dispatch.Worker{DownSince: time.Now()})
+	handler.SetWorker("connecting", dispatch.Worker{})
+	handler.DeleteWorker("deleted")
 
 	families, err := metrics.Registry.Gather()
 	if err != nil {

@@ -28,11 +28,11 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// quotaFollower keeps a Queue for each ElasticQuota.
-type quotaFollower struct {
+// elasticQuotaSyncer keeps a Queue for each ElasticQuota.
+type elasticQuotaSyncer struct {
 	clients    *clients.Set
 	namespaces []string
-	// reported are the problems that stand, so that each is one event.
+	// reported are the current problems, so that each is one event.
 	reported sets.Set[string]
 
 	mu      sync.Mutex
@@ -40,40 +40,43 @@ type quotaFollower struct {
 	queues  map[string]*v1alpha1.Queue
 }
 
-// followElasticQuotas follows them for as long as their CRD is installed. Nothing
-// waits for it: a job whose Queue is not there yet says so.
-func (c *Controller) followElasticQuotas(ctx context.Context) error {
+// syncElasticQuotas keeps a Queue for each ElasticQuota while their CRD is installed.
+// Nothing waits for it: a job whose Queue is not there yet says so.
+func (c *Controller) syncElasticQuotas(ctx context.Context) error {
 	namespaces := c.options.Config.ElasticQuota.Namespaces
 	if len(namespaces) == 0 {
 		return nil
 	}
 	_, err := watch.WhileServed(ctx, c.clients.Kube.Discovery(), []schema.GroupVersionResource{elasticquota.Resource},
 		func(ctx context.Context, _ schema.GroupVersionResource) cache.InformerSynced {
-			f := &quotaFollower{clients: c.clients, namespaces: namespaces, sources: map[types.UID]*elasticquota.ElasticQuota{}, queues: map[string]*v1alpha1.Queue{}}
-			go f.run(ctx)
+			s := &elasticQuotaSyncer{clients: c.clients, namespaces: namespaces, sources: map[types.UID]*elasticquota.ElasticQuota{}, queues: map[string]*v1alpha1.Queue{}}
+			go func() {
+				if err := s.run(ctx); err != nil {
+					klog.FromContext(ctx).Error(err, "Cannot sync ElasticQuotas")
+				}
+			}()
 			return nil
 		})
 	return err
 }
 
-func (f *quotaFollower) run(ctx context.Context) {
-	queue := newQueue[struct{}]("gpugate-elasticquotas")
-	defer queue.ShutDown()
+func (s *elasticQuotaSyncer) run(ctx context.Context) error {
+	queue := newWorkQueue[struct{}]("gpugate-elasticquotas", 1)
 	locked := func(change func(obj any)) func(any) {
 		return func(obj any) {
-			f.mu.Lock()
-			defer f.mu.Unlock()
+			s.mu.Lock()
+			defer s.mu.Unlock()
 			change(obj)
 			queue.Add(struct{}{})
 		}
 	}
-	synced := []cache.InformerSynced{watch.Start(ctx, f.clients.Queues(), watch.Options{
+	synced := []cache.InformerSynced{watch.Start(ctx, s.clients.Queues(), watch.Options{
 		Example: &v1alpha1.Queue{},
-		Set:     locked(func(obj any) { f.queues[obj.(*v1alpha1.Queue).Name] = obj.(*v1alpha1.Queue) }),
-		Delete:  locked(func(obj any) { delete(f.queues, obj.(*v1alpha1.Queue).Name) }),
+		Set:     locked(func(obj any) { s.queues[obj.(*v1alpha1.Queue).Name] = obj.(*v1alpha1.Queue) }),
+		Delete:  locked(func(obj any) { delete(s.queues, obj.(*v1alpha1.Queue).Name) }),
 	})}
-	for _, namespace := range f.namespaces {
-		synced = append(synced, watch.Start(ctx, f.clients.Dynamic.Resource(elasticquota.Resource).Namespace(namespace), watch.Options{
+	for _, namespace := range s.namespaces {
+		synced = append(synced, watch.Start(ctx, s.clients.Dynamic.Resource(elasticquota.Resource).Namespace(namespace), watch.Options{
 			Example: &unstructured.Unstructured{},
 			Set: locked(func(obj any) {
 				generic := obj.(*unstructured.Unstructured)
@@ -82,29 +85,31 @@ func (f *quotaFollower) run(ctx context.Context) {
 					klog.FromContext(ctx).Error(err, "Cannot read an ElasticQuota", "elasticQuota", klog.KObj(generic))
 					return
 				}
-				f.sources[source.UID] = &source
+				s.sources[source.UID] = &source
 			}),
-			Delete: locked(func(obj any) { delete(f.sources, obj.(metav1.Object).GetUID()) }),
+			Delete: locked(func(obj any) { delete(s.sources, obj.(metav1.Object).GetUID()) }),
 		}))
 	}
 	// A Queue is deleted for want of its ElasticQuota, so all of those must be known.
-	if cache.WaitForCacheSync(ctx.Done(), synced...) {
-		work(ctx, queue, 1, f.write)
+	if !cache.WaitForCacheSync(ctx.Done(), synced...) {
+		queue.ShutDown()
+		return nil
 	}
+	return queue.run(ctx, s.write)
 }
 
-func (f *quotaFollower) write(ctx context.Context, _ struct{}) error {
-	f.mu.Lock()
-	plan := elasticquota.Follow(f.namespaces, slices.Collect(maps.Values(f.sources)), f.queues)
-	f.mu.Unlock()
+func (s *elasticQuotaSyncer) write(ctx context.Context, _ struct{}) error {
+	s.mu.Lock()
+	plan := elasticquota.Follow(s.namespaces, slices.Collect(maps.Values(s.sources)), s.queues)
+	s.mu.Unlock()
 
 	var errs []error
 	for _, write := range plan.Write {
 		var err error
 		if write.Queue.ResourceVersion == "" {
-			_, err = f.clients.Queues().Create(ctx, write.Queue, metav1.CreateOptions{})
+			_, err = s.clients.Queues().Create(ctx, write.Queue, metav1.CreateOptions{})
 		} else {
-			_, err = f.clients.Queues().Update(ctx, write.Queue, metav1.UpdateOptions{})
+			_, err = s.clients.Queues().Update(ctx, write.Queue, metav1.UpdateOptions{})
 		}
 		switch {
 		case apierrors.IsInvalid(err):
@@ -114,20 +119,21 @@ func (f *quotaFollower) write(ctx context.Context, _ struct{}) error {
 		}
 	}
 	for _, queue := range plan.Delete {
-		errs = append(errs, client.IgnoreNotFound(f.clients.Queues().Delete(ctx, queue.Name, *metav1.NewPreconditionDeleteOptions(string(queue.UID)))))
+		errs = append(errs, client.IgnoreNotFound(s.clients.Queues().Delete(ctx, queue.Name, *metav1.NewPreconditionDeleteOptions(string(queue.UID)))))
 	}
 
-	standing := sets.New[string]()
+	current := sets.New[string]()
 	for _, problem := range plan.Problems {
 		source := problem.Source
 		key := string(source.UID) + problem.Message
-		if standing.Insert(key); !f.reported.Has(key) {
+		current.Insert(key)
+		if !s.reported.Has(key) {
 			about := corev1.ObjectReference{
 				APIVersion: elasticquota.Resource.GroupVersion().String(), Kind: "ElasticQuota", Namespace: source.Namespace, Name: source.Name, UID: source.UID,
 			}
-			sendEvent(ctx, f.clients, about, engine.Event{Type: corev1.EventTypeWarning, Reason: problem.Reason, Message: problem.Message, At: time.Now()})
+			sendEvent(ctx, s.clients, about, engine.Event{Type: corev1.EventTypeWarning, Reason: problem.Reason, Message: problem.Message, At: time.Now()})
 		}
 	}
-	f.reported = standing
+	s.reported = current
 	return errors.Join(errs...)
 }

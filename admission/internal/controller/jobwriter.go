@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ import (
 )
 
 const (
-	jobWorkers    = 32
+	jobWorkers    = 128
 	pinsAtOnce    = 16
 	maxHeldEvents = 8
 )
@@ -38,13 +39,22 @@ type jobWriter struct {
 	jobs      *jobclient.Client
 	workloads *workloadWriter
 	signals   *signalWriter
-	inbox     *inbox
-	queue     priorityqueue.PriorityQueue[types.UID]
+	updates   *updateQueue
+	queue     *workQueue[jobKey]
 
 	mu      sync.Mutex
 	records map[types.UID]*record
-	rush    rush
+	burst   burstDetector
 }
+
+type jobKey struct {
+	Namespace string
+	UID       types.UID
+}
+
+func (k jobKey) namespace() string { return k.Namespace }
+
+func keyOf(intent engine.Intent) jobKey { return jobKey{intent.Ticket.Namespace, intent.UID} }
 
 // record is what should be and what is, for one job.
 type record struct {
@@ -52,8 +62,10 @@ type record struct {
 	intent engine.Intent
 	// stored is the newest version of the Ticket that was written or seen.
 	stored *v1alpha1.Ticket
-	// urgent is true until a write that moves GPUs is begun, and overdue until one that was postponed is.
-	urgent, overdue bool
+	// urgent is true until a write that moves GPUs is begun.
+	urgent bool
+	// deferredSince is zero unless a write waits for a burst to end.
+	deferredSince time.Time
 
 	// Only the worker that holds the job's key uses the fields below.
 
@@ -62,7 +74,7 @@ type record struct {
 	wroteRevision uint64
 	// stepped is the last step that succeeded, and the job's version before it.
 	stepped stepDone
-	// pinned are pods that intents may still list, as the engine hears of them later.
+	// pinned are pods that intents may still list, as the engine observes their release later.
 	pinned map[types.UID]bool
 }
 
@@ -71,11 +83,14 @@ type stepDone struct {
 	version string
 }
 
-func newJobWriter(set *clients.Set, jobs *jobclient.Client, signals *signalWriter, inbox *inbox) *jobWriter {
-	return &jobWriter{clients: set, jobs: jobs, signals: signals, inbox: inbox, queue: newQueue[types.UID]("gpugate-jobs"), records: map[types.UID]*record{}}
+func newJobWriter(set *clients.Set, jobs *jobclient.Client, signals *signalWriter, updates *updateQueue) *jobWriter {
+	return &jobWriter{
+		clients: set, jobs: jobs, signals: signals, updates: updates,
+		queue: newFairWorkQueue[jobKey]("gpugate-jobs", jobWorkers), records: map[types.UID]*record{},
+	}
 }
 
-func (w *jobWriter) run(ctx context.Context) { work(ctx, w.queue, jobWorkers, w.write) }
+func (w *jobWriter) run(ctx context.Context) error { return w.queue.run(ctx, w.sync) }
 
 func (w *jobWriter) submit(intents []engine.Intent) {
 	w.mu.Lock()
@@ -91,8 +106,9 @@ func (w *jobWriter) submit(intents []engine.Intent) {
 		intent.Events = events[max(0, len(events)-maxHeldEvents):]
 
 		priority := priorityOf(intent, r.intent)
-		r.intent, r.urgent = intent, r.urgent || priority > 0
-		w.queue.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, intent.UID)
+		r.intent = intent
+		r.urgent = r.urgent || priority > 0
+		w.queue.AddWithOpts(priorityqueue.AddOpts{Priority: &priority}, keyOf(intent))
 	}
 }
 
@@ -117,15 +133,15 @@ func holdsQuota(ticket *v1alpha1.Ticket) bool {
 	return ticket.Status.Admission != nil || dispatch != nil && dispatch.Choice != nil && dispatch.Choice.Phase == v1alpha1.DispatchOffered
 }
 
-func (w *jobWriter) write(ctx context.Context, uid types.UID) error {
+func (w *jobWriter) sync(ctx context.Context, key jobKey) error {
 	w.mu.Lock()
-	r := w.records[uid]
+	r := w.records[key.UID]
 	if r == nil || r.intent.Ticket == nil {
 		w.mu.Unlock()
 		return nil
 	}
 	intent, stored := r.intent, r.stored
-	skipEvents, skipTicket := w.postponeInARush(r)
+	skipEvents, skipTicket := w.deferDuringBurst(r)
 	if skipEvents {
 		intent.Events = nil
 	} else {
@@ -133,9 +149,13 @@ func (w *jobWriter) write(ctx context.Context, uid types.UID) error {
 	}
 	w.mu.Unlock()
 
+	err := w.write(ctx, r, intent, stored, skipTicket)
 	// Events come last, as nothing waits for them, and are sent even if a write fails.
-	defer w.sendEvents(ctx, intent)
+	w.sendEvents(ctx, intent)
+	return err
+}
 
+func (w *jobWriter) write(ctx context.Context, r *record, intent engine.Intent, stored *v1alpha1.Ticket, skipTicket bool) error {
 	var err error
 	if !skipTicket {
 		err = w.writeTicket(ctx, r, intent, stored)
@@ -148,7 +168,7 @@ func (w *jobWriter) write(ctx context.Context, uid types.UID) error {
 		}
 	}
 	if intent.Job == nil {
-		w.retire(r, intent)
+		w.forget(r, intent)
 		return nil
 	}
 	if intent.Step == engine.Resume || len(intent.Pins) > 0 {
@@ -161,39 +181,28 @@ func (w *jobWriter) write(ctx context.Context, uid types.UID) error {
 	return errors.Join(err, w.step(ctx, r, intent), w.pin(ctx, r, intent.Pins))
 }
 
-// postponeInARush says which of the job's writes are left for later. The caller holds mu.
-func (w *jobWriter) postponeInARush(r *record) (events, ticket bool) {
+// deferDuringBurst queues the job again for the writes that can wait, and says which
+// they are. The caller holds mu.
+func (w *jobWriter) deferDuringBurst(r *record) (events, ticket bool) {
 	now := time.Now()
 	if r.urgent {
-		w.rush.noteWrite(now)
+		w.burst.observeWrite(now)
+		r.urgent = false
 	}
-	if w.rush.isOn(now) && !r.overdue && r.intent.Job != nil {
-		events, ticket = onlyAnnounceAdmission(r.intent.Events), onlyRecordsBinding(r.stored, r.intent.Ticket)
+	due := cmp.Or(r.deferredSince, now)
+	if r.intent.Job != nil && w.burst.defers(due, now) {
+		events = onlyAnnounceAdmission(r.intent.Events)
+		ticket = onlyRecordsBinding(r.stored, r.intent.Ticket)
 	}
-	r.urgent, r.overdue = false, false
-	if (events || ticket) && w.rush.postpone(r.intent.UID, now) {
-		time.AfterFunc(lull, w.catchUp)
+	r.deferredSince = time.Time{}
+	if events || ticket {
+		r.deferredSince = due
+		w.queue.AddAfter(keyOf(r.intent), burstGap)
 	}
 	return events, ticket
 }
 
-// catchUp queues the postponed writes if they are due, and otherwise looks again later.
-func (w *jobWriter) catchUp() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	due := w.rush.takeDue(time.Now())
-	if due == nil {
-		time.AfterFunc(lull/4, w.catchUp)
-	}
-	for uid := range due {
-		if r := w.records[uid]; r != nil {
-			r.overdue = true
-			w.queue.Add(uid)
-		}
-	}
-}
-
-func (w *jobWriter) retire(r *record, intent engine.Intent) {
+func (w *jobWriter) forget(r *record, intent engine.Intent) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if r.intent.Job == nil && r.intent.Revision == intent.Revision {
@@ -239,7 +248,7 @@ func (w *jobWriter) pin(ctx context.Context, r *record, pins []pinning.Pin) erro
 			_, err = w.clients.Kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
 		}
 		if err == nil {
-			w.inbox.post(func(e *engine.Engine) { e.Pinned(pod.UID) })
+			w.updates.add(func(e *engine.Engine) { e.Pinned(pod.UID) })
 		} else if !apierrors.IsNotFound(err) {
 			errs[i] = fmt.Errorf("releasing pod %s: %w", klog.KObj(pod), err)
 		}

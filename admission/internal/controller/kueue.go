@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/tools/cache"
-	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/gpugate/gpugate/admission/internal/engine"
 	"github.com/gpugate/gpugate/admission/internal/jobs"
@@ -19,25 +18,25 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-const outsiderWorkers = 8
+const outsiderWorkers = 32
 
-// watchKueue follows Kueue's objects whenever its API is there.
+// watchKueue watches Kueue's objects whenever its API is there.
 func (c *Controller) watchKueue(ctx context.Context) (cache.InformerSynced, error) {
 	if !c.options.Config.Kueue.Enabled {
 		return func() bool { return true }, nil
 	}
 	workloads := []schema.GroupVersionResource{kueue.GroupVersion.WithResource("workloads")}
 	return watch.WhileServed(ctx, c.clients.Kube.Discovery(), workloads, func(ctx context.Context, _ schema.GroupVersionResource) cache.InformerSynced {
-		// A watch that was stopped may still have news on its way.
-		post := func(news func(*engine.Engine)) {
-			c.inbox.post(func(e *engine.Engine) {
+		// A watch that was stopped may still have updates on their way.
+		add := func(update func(*engine.Engine)) {
+			c.updates.add(func(e *engine.Engine) {
 				if ctx.Err() == nil {
-					news(e)
+					update(e)
 				}
 			})
 		}
 		observe := func(exists bool) func(any) {
-			return func(obj any) { post(func(e *engine.Engine) { e.ObserveKueue(obj.(metav1.Object), exists) }) }
+			return func(obj any) { add(func(e *engine.Engine) { e.ObserveKueue(obj.(metav1.Object), exists) }) }
 		}
 		var synced []cache.InformerSynced
 		for _, resource := range kueue.Resources {
@@ -49,11 +48,11 @@ func (c *Controller) watchKueue(ctx context.Context) (cache.InformerSynced, erro
 		var complete atomic.Bool
 		go func() {
 			if cache.WaitForCacheSync(ctx.Done(), synced...) {
-				post((*engine.Engine).SetKueueComplete)
+				add((*engine.Engine).SetKueueComplete)
 			}
 			complete.Store(true)
 			<-ctx.Done()
-			c.inbox.post((*engine.Engine).ForgetKueue)
+			c.updates.add((*engine.Engine).ForgetKueue)
 		}()
 		return complete.Load
 	})
@@ -70,16 +69,18 @@ func readKueue(obj any) (any, error) {
 type workloadWriter struct {
 	client *kueueclient.Client
 	// outsiders are to be released, and have no intent as they are in no Queue.
-	outsiders priorityqueue.PriorityQueue[outsider]
+	outsiders *workQueue[outsider]
 }
 
 type outsider struct {
-	namespace string
-	ref       v1alpha1.JobReference
+	Namespace string
+	Ref       v1alpha1.JobReference
 }
 
+func (o outsider) namespace() string { return o.Namespace }
+
 func newWorkloadWriter(client *kueueclient.Client) *workloadWriter {
-	return &workloadWriter{client: client, outsiders: newQueue[outsider]("gpugate-workloads")}
+	return &workloadWriter{client: client, outsiders: newFairWorkQueue[outsider]("gpugate-workloads", outsiderWorkers)}
 }
 
 func (w *workloadWriter) submit(outsiders []*jobs.Job) {
@@ -88,10 +89,10 @@ func (w *workloadWriter) submit(outsiders []*jobs.Job) {
 	}
 }
 
-func (w *workloadWriter) run(ctx context.Context) {
-	work(ctx, w.outsiders, outsiderWorkers, func(ctx context.Context, o outsider) error {
-		if err := w.client.Release(ctx, &jobs.Job{Namespace: o.namespace, Ref: o.ref}); err != nil {
-			return fmt.Errorf("releasing Workload %s/%s: %w", o.namespace, o.ref.Name, err)
+func (w *workloadWriter) run(ctx context.Context) error {
+	return w.outsiders.run(ctx, func(ctx context.Context, o outsider) error {
+		if err := w.client.Release(ctx, &jobs.Job{Namespace: o.Namespace, Ref: o.Ref}); err != nil {
+			return fmt.Errorf("releasing Workload %s/%s: %w", o.Namespace, o.Ref.Name, err)
 		}
 		return nil
 	})

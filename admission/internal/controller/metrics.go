@@ -27,6 +27,10 @@ var (
 	scaleUpFailures = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "gpugate_scale_up_failures_total", Help: "Attempts to get nodes that ended without them.",
 	}, []string{"pool"})
+	// stateLoaded is a vector so that only a leader that runs admission has the series.
+	stateLoaded = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "gpugate_state_loaded", Help: "Whether the leader has loaded its state and admits jobs.",
+	}, nil)
 
 	queueWaitSeconds = prometheus.NewDesc("gpugate_queue_wait_seconds_total", "Time that jobs have spent waiting, by reason.", []string{"queue", "reason"}, nil)
 	pendingJobs      = prometheus.NewDesc("gpugate_pending_jobs", "Jobs that wait, by reason.", []string{"queue", "reason"}, nil)
@@ -41,7 +45,7 @@ var (
 )
 
 func init() {
-	metrics.Registry.MustRegister(decisionSeconds, admissionWaitSeconds, evictions, scaleUpFailures, reportCollector)
+	metrics.Registry.MustRegister(decisionSeconds, admissionWaitSeconds, evictions, scaleUpFailures, stateLoaded, reportCollector)
 }
 
 func countEvents(intent engine.Intent) {

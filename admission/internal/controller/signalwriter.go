@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -21,7 +22,6 @@ import (
 	"k8s.io/klog/v2"
 	"k8s.io/utils/keymutex"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/gpugate/gpugate/admission/internal/clients"
 	"github.com/gpugate/gpugate/admission/internal/engine"
@@ -42,31 +42,31 @@ var unschedulable = []byte(`{"status":{"conditions":[{"type":"PodScheduled","sta
 type signalWriter struct {
 	clients        *clients.Set
 	namespace      string
-	inbox          *inbox
-	queue          priorityqueue.PriorityQueue[string]
+	updates        *updateQueue
+	queue          *workQueue[string]
 	keys           keymutex.KeyMutex
 	requestsServed atomic.Bool
 
 	mu     sync.Mutex
 	wanted map[string]*scaleup.Signal
-	// untidy are the keys that may have objects which are no longer wanted.
-	untidy sets.Set[string]
+	// dirty are the keys that may have objects which are no longer wanted.
+	dirty sets.Set[string]
 }
 
-func newSignalWriter(set *clients.Set, namespace string, inbox *inbox) *signalWriter {
+func newSignalWriter(set *clients.Set, namespace string, updates *updateQueue) *signalWriter {
 	return &signalWriter{
-		clients: set, namespace: namespace, inbox: inbox,
-		queue: newQueue[string]("gpugate-signals"), keys: keymutex.NewHashed(256),
-		wanted: map[string]*scaleup.Signal{}, untidy: sets.New[string](),
+		clients: set, namespace: namespace, updates: updates,
+		queue: newWorkQueue[string]("gpugate-signals", signalWorkers), keys: keymutex.NewHashed(256),
+		wanted: map[string]*scaleup.Signal{}, dirty: sets.New[string](),
 	}
 }
 
-func (w *signalWriter) run(ctx context.Context) {
-	work(ctx, w.queue, signalWorkers, func(ctx context.Context, key string) error {
+func (w *signalWriter) run(ctx context.Context) error {
+	return w.queue.run(ctx, func(ctx context.Context, key string) error {
 		err := w.write(ctx, key, true)
 		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) {
 			answer := scaleup.Answer{Message: "nothing, because gpugate could not ask it: " + err.Error()}
-			w.inbox.post(func(e *engine.Engine) { e.SetAnswer(key, answer) })
+			w.updates.add(func(e *engine.Engine) { e.SetAnswer(key, answer) })
 		}
 		return err
 	})
@@ -75,39 +75,41 @@ func (w *signalWriter) run(ctx context.Context) {
 func (w *signalWriter) submit(changes map[string]*scaleup.Signal) {
 	for key, signal := range changes {
 		w.mu.Lock()
-		if w.wanted[key] = signal; signal == nil {
+		if signal == nil {
 			delete(w.wanted, key)
+		} else {
+			w.wanted[key] = signal
 		}
 		w.mu.Unlock()
-		w.recheck(key)
+		w.enqueue(key)
 	}
 }
 
-func (w *signalWriter) recheck(key string) {
-	w.markUntidy(key)
+func (w *signalWriter) enqueue(key string) {
+	w.markDirty(key)
 	w.queue.Add(key)
 }
 
-func (w *signalWriter) markUntidy(key string) {
+func (w *signalWriter) markDirty(key string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.untidy.Insert(key)
+	w.dirty.Insert(key)
 }
 
-// observe reports whether the object is part of a signal. If it went missing or is
-// a leftover, that is put right.
-func (w *signalWriter) observe(obj metav1.Object, exists bool) (ours bool) {
+// owns reports whether the object is part of a signal.
+func (w *signalWriter) owns(obj metav1.Object) bool {
+	return obj.GetNamespace() == w.namespace && obj.GetLabels()[scaleup.LabelSignal] != ""
+}
+
+// observe syncs the signal of an object that went missing or is no longer wanted.
+func (w *signalWriter) observe(obj metav1.Object, exists bool) {
 	key := obj.GetLabels()[scaleup.LabelSignal]
-	if key == "" || obj.GetNamespace() != w.namespace {
-		return false
-	}
 	w.mu.Lock()
 	wanted := w.wanted[key] != nil
 	w.mu.Unlock()
 	if exists != wanted {
-		w.recheck(key)
+		w.enqueue(key)
 	}
-	return true
 }
 
 // withdraw returns once the signal has no objects beyond those that are wanted.
@@ -115,13 +117,16 @@ func (w *signalWriter) withdraw(ctx context.Context, key string) error {
 	return w.write(ctx, key, false)
 }
 
-func (w *signalWriter) withdrawLeftovers(ctx context.Context) {
+// withdrawOrphans makes one try to withdraw every dirty signal.
+func (w *signalWriter) withdrawOrphans(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, syncTimeout)
+	defer cancel()
 	w.mu.Lock()
-	keys := w.untidy.UnsortedList()
+	keys := w.dirty.UnsortedList()
 	w.mu.Unlock()
 	workqueue.ParallelizeUntil(ctx, signalWorkers, len(keys), func(i int) {
 		if err := w.withdraw(ctx, keys[i]); err != nil {
-			klog.FromContext(ctx).Error(err, "Cannot remove leftover placeholders yet")
+			klog.FromContext(ctx).Error(err, "Cannot remove orphaned placeholders yet")
 		}
 	})
 }
@@ -131,20 +136,20 @@ func (w *signalWriter) write(ctx context.Context, key string, create bool) error
 	defer func() { _ = w.keys.UnlockKey(key) }()
 
 	w.mu.Lock()
-	signal, untidy := w.wanted[key], w.untidy.Has(key)
-	w.untidy.Delete(key)
+	signal, dirty := w.wanted[key], w.dirty.Has(key)
+	w.dirty.Delete(key)
 	w.mu.Unlock()
-	if !untidy && (!create || signal == nil) {
+	if !dirty && (!create || signal == nil) {
 		return nil
 	}
 
 	missing, err := w.deleteSurplus(ctx, key, signal)
 	if err != nil {
 		// The caller retries, with back-off.
-		w.markUntidy(key)
+		w.markDirty(key)
 		return fmt.Errorf("removing the placeholders of %s: %w", key, err)
 	}
-	// Only now may new ones come: old and new together would buy twice.
+	// New objects come only after the old are gone: old and new together would buy twice.
 	if create {
 		for _, step := range missing {
 			if err := step(ctx); err != nil {
@@ -246,12 +251,15 @@ func prune[T metav1.Object, List runtime.Object](ctx context.Context, api resour
 
 // inParallel returns the first error, and starts no more calls after one.
 func inParallel[T any](ctx context.Context, items []T, do func(T) error) error {
-	ctx, fail := context.WithCancelCause(ctx)
-	defer fail(nil)
-	workqueue.ParallelizeUntil(ctx, placeholdersAtOnce, len(items), func(i int) {
-		if err := do(items[i]); err != nil {
-			fail(err)
-		}
-	})
-	return context.Cause(ctx)
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(placeholdersAtOnce)
+	for _, item := range items {
+		group.Go(func() error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return do(item)
+		})
+	}
+	return group.Wait()
 }

@@ -9,7 +9,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller/priorityqueue"
 
 	"github.com/gpugate/gpugate/admission/internal/clients"
 	"github.com/gpugate/gpugate/admission/internal/engine"
@@ -17,18 +16,18 @@ import (
 
 // statusWriter writes the status of Queues and GPUPools where the latest report
 // differs from it. Each write comes back as an event and so as a new report, which
-// also mends a write that was made on a stale object.
+// also corrects a write that was made on a stale object.
 type statusWriter struct {
 	clients *clients.Set
-	queue   priorityqueue.PriorityQueue[struct{}]
+	queue   *workQueue[struct{}]
 	latest  atomic.Pointer[engine.Report]
 }
 
 func newStatusWriter(set *clients.Set) *statusWriter {
-	return &statusWriter{clients: set, queue: newQueue[struct{}]("gpugate-status")}
+	return &statusWriter{clients: set, queue: newWorkQueue[struct{}]("gpugate-status", 1)}
 }
 
-func (w *statusWriter) run(ctx context.Context) { work(ctx, w.queue, 1, w.write) }
+func (w *statusWriter) run(ctx context.Context) error { return w.queue.run(ctx, w.write) }
 
 func (w *statusWriter) submit(report engine.Report) {
 	w.latest.Store(&report)
@@ -39,7 +38,7 @@ func (w *statusWriter) submit(report engine.Report) {
 func (w *statusWriter) write(ctx context.Context, _ struct{}) error {
 	report := w.latest.Load()
 	var errs []error
-	note := func(kind, name string, err error) {
+	collect := func(kind, name string, err error) {
 		if client.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 			errs = append(errs, fmt.Errorf("writing the status of %s %s: %w", kind, name, err))
 		}
@@ -49,7 +48,7 @@ func (w *statusWriter) write(ctx context.Context, _ struct{}) error {
 			queue := *r.Queue
 			queue.Status = r.Status
 			_, err := w.clients.Queues().UpdateStatus(ctx, &queue, metav1.UpdateOptions{})
-			note("Queue", queue.Name, err)
+			collect("Queue", queue.Name, err)
 		}
 	}
 	for _, r := range report.Pools {
@@ -57,7 +56,7 @@ func (w *statusWriter) write(ctx context.Context, _ struct{}) error {
 			pool := *r.Pool
 			pool.Status = r.Status
 			_, err := w.clients.GPUPools().UpdateStatus(ctx, &pool, metav1.UpdateOptions{})
-			note("GPUPool", pool.Name, err)
+			collect("GPUPool", pool.Name, err)
 		}
 	}
 	return errors.Join(errs...)

@@ -17,7 +17,7 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// observe notes a Ticket's event, so that one that someone else changes or deletes
+// observe records a Ticket's event, so that one that someone else changes or deletes
 // is put back. It reports whether the Ticket's job was known.
 func (w *jobWriter) observe(ticket *v1alpha1.Ticket, exists bool) (known bool) {
 	uid := ticket.Spec.JobRef.UID
@@ -30,19 +30,26 @@ func (w *jobWriter) observe(ticket *v1alpha1.Ticket, exists bool) (known bool) {
 	case !known:
 	case !exists && r.intent.Ticket == nil:
 		delete(w.records, uid)
-	case r.intent.Ticket != nil && r.intent.Ticket.Name != ticket.Name:
+	case r.intent.Ticket != nil && client.ObjectKeyFromObject(r.intent.Ticket) != client.ObjectKeyFromObject(ticket):
 		// A copy under another name is not the ledger.
 	case !exists && (r.stored == nil || r.stored.UID == ticket.UID):
 		r.stored = nil
-		w.queue.Add(uid)
+		w.enqueue(r)
 	case exists && isNewer(ticket, r.stored):
 		r.stored = ticket
-		w.queue.Add(uid)
+		w.enqueue(r)
 	case exists && ticket.ResourceVersion == r.stored.ResourceVersion:
-		// Share the watch's copy.
+		// Sharing the watch's copy of the Ticket saves memory.
 		r.stored = ticket
 	}
 	return known
+}
+
+// enqueue syncs a job again, if the engine has said what it wants for it. The caller holds mu.
+func (w *jobWriter) enqueue(r *record) {
+	if r.intent.Ticket != nil {
+		w.queue.Add(keyOf(r.intent))
+	}
 }
 
 func isNewer(a, b *v1alpha1.Ticket) bool {
@@ -59,7 +66,7 @@ func (w *jobWriter) writeTicket(ctx context.Context, r *record, intent engine.In
 	wanted := intent.Ticket
 	tickets := w.clients.Tickets(wanted.Namespace)
 	confirm := func() {
-		w.inbox.post(func(e *engine.Engine) { e.Written(intent.UID, intent.Revision) })
+		w.updates.add(func(e *engine.Engine) { e.Written(intent.UID, intent.Revision) })
 	}
 
 	var err error
@@ -76,13 +83,14 @@ func (w *jobWriter) writeTicket(ctx context.Context, r *record, intent engine.In
 		// The job is being suspended and has no verdict yet.
 		return nil
 	case stored == nil:
-		if stored, err = tickets.Create(ctx, merge(&v1alpha1.Ticket{}, intent), metav1.CreateOptions{}); apierrors.IsForbidden(err) && !holdsQuota(wanted) {
-			// A namespace that takes no Ticket must not keep its jobs' room.
+		stored, err = tickets.Create(ctx, merge(&v1alpha1.Ticket{}, intent), metav1.CreateOptions{})
+		if apierrors.IsForbidden(err) && !holdsQuota(wanted) {
+			// A namespace that takes no Ticket must not keep its jobs' capacity.
 			confirm()
 		}
-	case !sameContent(stored, wanted):
+	case !sameContent(stored, wanted) || !hasMetadata(stored, intent):
 		updated := merge(stored, intent)
-		// A Ticket has one author. This turns off the tracking of authors, which is half of an update's cost.
+		// A Ticket has one author. One empty entry turns off field management, which is half of an update's cost.
 		updated.ManagedFields = make([]metav1.ManagedFieldsEntry, 1)
 		stored, err = tickets.Update(ctx, updated, metav1.UpdateOptions{})
 	}
@@ -93,7 +101,8 @@ func (w *jobWriter) writeTicket(ctx context.Context, r *record, intent engine.In
 		return err
 	}
 
-	r.wrote, r.wroteRevision = stored.ResourceVersion, intent.Revision
+	r.wrote = stored.ResourceVersion
+	r.wroteRevision = intent.Revision
 	stored = withoutManagedFields(stored)
 	w.mu.Lock()
 	if isNewer(stored, r.stored) {
@@ -125,14 +134,22 @@ func withoutManagedFields(ticket *v1alpha1.Ticket) *v1alpha1.Ticket {
 	return &lean
 }
 
-// merge returns base with the intent's content, keeping what others added to its metadata.
+// merge returns base with the intent's content, keeping the labels and annotations that others added.
 func merge(base *v1alpha1.Ticket, intent engine.Intent) *v1alpha1.Ticket {
 	wanted, merged := intent.Ticket, *base
-	merged.Namespace, merged.Name = wanted.Namespace, wanted.Name
+	merged.Namespace = wanted.Namespace
+	merged.Name = wanted.Name
 	merged.Labels = labels.Merge(base.Labels, wanted.Labels)
 	merged.OwnerReferences = jobclient.OwnerReferences(intent.Job)
-	merged.Spec, merged.Status = wanted.Spec, wanted.Status
+	merged.Spec = wanted.Spec
+	merged.Status = wanted.Status
 	return &merged
+}
+
+// hasMetadata reports whether the stored Ticket has the intent's labels and owner.
+func hasMetadata(stored *v1alpha1.Ticket, intent engine.Intent) bool {
+	return labels.SelectorFromValidatedSet(intent.Ticket.Labels).Matches(labels.Set(stored.Labels)) &&
+		equality.Semantic.DeepEqual(stored.OwnerReferences, jobclient.OwnerReferences(intent.Job))
 }
 
 // sameContent compares as the API server would store, which is with times in seconds.

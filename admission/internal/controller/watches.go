@@ -34,29 +34,29 @@ var taintRuleVersions = []schema.GroupVersionResource{
 func (c *Controller) startWatches(ctx context.Context) ([]cache.InformerSynced, error) {
 	core, dra := c.clients.Kube.CoreV1(), c.clients.Kube.ResourceV1()
 	synced := []cache.InformerSynced{
-		watch.Start(ctx, core.Nodes(), c.feed(&corev1.Node{})),
-		watch.Start(ctx, core.Pods(""), c.feed(&corev1.Pod{})),
-		watch.Start(ctx, core.Namespaces(), c.feed(&corev1.Namespace{})),
-		watch.Start(ctx, core.PersistentVolumes(), c.feed(&corev1.PersistentVolume{})),
-		watch.Start(ctx, core.PersistentVolumeClaims(""), c.feed(&corev1.PersistentVolumeClaim{})),
-		watch.Start(ctx, c.clients.Kube.AppsV1().DaemonSets(""), c.feed(&appsv1.DaemonSet{})),
-		watch.Start(ctx, c.clients.Kube.SchedulingV1().PriorityClasses(), c.feed(&schedulingv1.PriorityClass{})),
-		watch.Start(ctx, dra.ResourceSlices(), c.feed(&resourcev1.ResourceSlice{})),
-		watch.Start(ctx, dra.ResourceClaims(""), c.feed(&resourcev1.ResourceClaim{})),
-		watch.Start(ctx, dra.ResourceClaimTemplates(""), c.feed(&resourcev1.ResourceClaimTemplate{})),
-		watch.Start(ctx, dra.DeviceClasses(), c.feed(&resourcev1.DeviceClass{})),
-		watch.Start(ctx, c.clients.Queues(), c.feed(&v1alpha1.Queue{})),
-		watch.Start(ctx, c.clients.GPUPools(), c.feed(&v1alpha1.GPUPool{})),
-		watch.Start(ctx, c.clients.ReadinessRules(), c.feed(&v1alpha1.ReadinessRule{})),
-		watch.Start(ctx, c.clients.Tickets(""), c.ticketFeed()),
-		watch.Start(ctx, core.PodTemplates(c.options.Namespace), c.feed(&corev1.PodTemplate{})),
+		watch.Start(ctx, core.Nodes(), c.handlerFor(&corev1.Node{})),
+		watch.Start(ctx, core.Pods(""), c.handlerFor(&corev1.Pod{})),
+		watch.Start(ctx, core.Namespaces(), c.handlerFor(&corev1.Namespace{})),
+		watch.Start(ctx, core.PersistentVolumes(), c.handlerFor(&corev1.PersistentVolume{})),
+		watch.Start(ctx, core.PersistentVolumeClaims(""), c.handlerFor(&corev1.PersistentVolumeClaim{})),
+		watch.Start(ctx, c.clients.Kube.AppsV1().DaemonSets(""), c.handlerFor(&appsv1.DaemonSet{})),
+		watch.Start(ctx, c.clients.Kube.SchedulingV1().PriorityClasses(), c.handlerFor(&schedulingv1.PriorityClass{})),
+		watch.Start(ctx, dra.ResourceSlices(), c.handlerFor(&resourcev1.ResourceSlice{})),
+		watch.Start(ctx, dra.ResourceClaims(""), c.handlerFor(&resourcev1.ResourceClaim{})),
+		watch.Start(ctx, dra.ResourceClaimTemplates(""), c.handlerFor(&resourcev1.ResourceClaimTemplate{})),
+		watch.Start(ctx, dra.DeviceClasses(), c.handlerFor(&resourcev1.DeviceClass{})),
+		watch.Start(ctx, c.clients.Queues(), c.handlerFor(&v1alpha1.Queue{})),
+		watch.Start(ctx, c.clients.GPUPools(), c.handlerFor(&v1alpha1.GPUPool{})),
+		watch.Start(ctx, c.clients.ReadinessRules(), c.handlerFor(&v1alpha1.ReadinessRule{})),
+		watch.Start(ctx, c.clients.Tickets(""), c.ticketHandler()),
+		watch.Start(ctx, core.PodTemplates(c.options.Namespace), c.handlerFor(&corev1.PodTemplate{})),
 	}
-	// The autoscaler's remarks only improve a message, so nothing waits for them.
-	watch.Start(ctx, core.Events(c.options.Namespace), c.eventFeed())
+	// The autoscaler's events only improve a message, so nothing waits for them.
+	watch.Start(ctx, core.Events(c.options.Namespace), c.eventHandler())
 
 	jobsSynced := c.jobs.Watch(ctx,
-		func(job *jobs.Job) { c.inbox.post(func(e *engine.Engine) { e.SetJob(job) }) },
-		func(uid types.UID) { c.inbox.post(func(e *engine.Engine) { e.DeleteJob(uid) }) })
+		func(job *jobs.Job) { c.updates.add(func(e *engine.Engine) { e.SetJob(job) }) },
+		func(uid types.UID) { c.updates.add(func(e *engine.Engine) { e.DeleteJob(uid) }) })
 	discovery := c.clients.Kube.Discovery()
 	rulesSynced, err := watch.WhileServed(ctx, discovery, taintRuleVersions, c.watchTaintRules)
 	if err != nil {
@@ -74,12 +74,14 @@ func (c *Controller) startWatches(ctx context.Context) ([]cache.InformerSynced, 
 	return append(synced, jobsSynced, rulesSynced, requestsSynced, kueueSynced), nil
 }
 
-// feed sends objects to the engine, and gpugate's own placeholders to their writer.
-func (c *Controller) feed(example runtime.Object) watch.Options {
-	route := func(exists bool, tell func(*engine.Engine, runtime.Object)) func(any) {
+// handlerFor sends objects to the engine, and gpugate's own placeholders to their writer.
+func (c *Controller) handlerFor(example runtime.Object) watch.Options {
+	route := func(exists bool, apply func(*engine.Engine, runtime.Object)) func(any) {
 		return func(obj any) {
-			if !c.signalWriter.observe(obj.(metav1.Object), exists) {
-				c.inbox.post(func(e *engine.Engine) { tell(e, obj.(runtime.Object)) })
+			if object := obj.(metav1.Object); c.signalWriter.owns(object) {
+				c.signalWriter.observe(object, exists)
+			} else {
+				c.updates.add(func(e *engine.Engine) { apply(e, obj.(runtime.Object)) })
 			}
 		}
 	}
@@ -94,21 +96,22 @@ func strip(obj any) (any, error) {
 	return obj, nil
 }
 
-func (c *Controller) ticketFeed() watch.Options {
+func (c *Controller) ticketHandler() watch.Options {
 	return watch.Options{
 		Example:   &v1alpha1.Ticket{},
 		Transform: strip,
 		Set: func(obj any) {
 			ticket := obj.(*v1alpha1.Ticket)
-			if known := c.jobWriter.observe(ticket, true); !known {
-				c.inbox.post(func(e *engine.Engine) { e.Set(ticket) })
+			known := c.jobWriter.observe(ticket, true)
+			if !known {
+				c.updates.add(func(e *engine.Engine) { e.Set(ticket) })
 			}
 		},
 		Delete: func(obj any) { c.jobWriter.observe(obj.(*v1alpha1.Ticket), false) },
 	}
 }
 
-func (c *Controller) eventFeed() watch.Options {
+func (c *Controller) eventHandler() watch.Options {
 	return watch.Options{
 		Example:   &corev1.Event{},
 		Fields:    "involvedObject.kind=Pod",
@@ -116,7 +119,7 @@ func (c *Controller) eventFeed() watch.Options {
 		Set: func(obj any) {
 			event := obj.(*corev1.Event)
 			if answer, ok := scaleup.AnswerOfEvent(event); ok {
-				c.inbox.post(func(e *engine.Engine) { e.SetAnswer(scaleup.KeyOfName(event.InvolvedObject.Name), answer) })
+				c.updates.add(func(e *engine.Engine) { e.SetAnswer(scaleup.KeyOfName(event.InvolvedObject.Name), answer) })
 			}
 		},
 		Delete: func(any) {},
@@ -124,7 +127,7 @@ func (c *Controller) eventFeed() watch.Options {
 }
 
 func (c *Controller) watchTaintRules(ctx context.Context, served schema.GroupVersionResource) cache.InformerSynced {
-	options := c.feed(&unstructured.Unstructured{})
+	options := c.handlerFor(&unstructured.Unstructured{})
 	options.Transform = func(obj any) (any, error) {
 		generic, ok := obj.(*unstructured.Unstructured)
 		if !ok {
@@ -142,7 +145,7 @@ func (c *Controller) watchTaintRules(ctx context.Context, served schema.GroupVer
 func (c *Controller) watchRequests(ctx context.Context, _ schema.GroupVersionResource) cache.InformerSynced {
 	setServed := func(served bool) {
 		c.signalWriter.requestsServed.Store(served)
-		c.inbox.post(func(e *engine.Engine) { e.SetCanRequest(served) })
+		c.updates.add(func(e *engine.Engine) { e.SetCanRequest(served) })
 	}
 	setServed(true)
 	context.AfterFunc(ctx, func() { setServed(false) })
@@ -154,9 +157,9 @@ func (c *Controller) watchRequests(ctx context.Context, _ schema.GroupVersionRes
 			request := obj.(*provisioningv1.ProvisioningRequest)
 			key := request.Labels[scaleup.LabelSignal]
 			if answer, ok := scaleup.AnswerOfRequest(request); ok {
-				c.inbox.post(func(e *engine.Engine) { e.SetAnswer(key, answer) })
+				c.updates.add(func(e *engine.Engine) { e.SetAnswer(key, answer) })
 			}
-			c.signalWriter.recheck(key)
+			c.signalWriter.enqueue(key)
 		},
 		Delete: func(obj any) { c.signalWriter.observe(obj.(metav1.Object), false) },
 	})

@@ -9,35 +9,28 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-func TestPostponedWritesWaitForALullButNotForEver(t *testing.T) {
-	var r rush
+func TestWritesAreDeferredDuringABurstButNotForEver(t *testing.T) {
+	var b burstDetector
 	now := time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 	write := func(count int, gap time.Duration) {
 		for range count {
 			now = now.Add(gap)
-			r.noteWrite(now)
+			b.observeWrite(now)
 		}
 	}
-	if write(2*rushWrites, lull); r.isOn(now) {
-		t.Fatal("a trickle passes for a rush")
+	write(2*burstWrites, burstGap)
+	if b.defers(now, now) {
+		t.Error("slow writes pass for a burst")
 	}
-	if write(rushWrites, lull/2); !r.isOn(now) {
-		t.Fatal("a rush goes unnoticed")
+	write(burstWrites, burstGap/2)
+	if !b.defers(now.Add(-maxDeferral/2), now) {
+		t.Error("a write is not deferred in the middle of a burst")
 	}
-
-	if !r.postpone("a", now) || r.postpone("b", now) {
-		t.Error("only the first job to wait may start the clock")
+	if b.defers(now.Add(-maxDeferral), now) {
+		t.Error("an endless burst keeps a write waiting")
 	}
-	if write(int(longestPostponement/lull), lull/2); r.takeDue(now) != nil {
-		t.Error("writes came due in the middle of the rush")
-	}
-	if write(int(longestPostponement/lull), lull/2); !r.takeDue(now).HasAll("a", "b") {
-		t.Error("an endless rush keeps writes waiting")
-	}
-
-	r.postpone("c", now)
-	if due := r.takeDue(now.Add(lull)); len(due) != 1 || !due.Has("c") {
-		t.Errorf("due in a lull: %v, want c", due)
+	if b.defers(now, now.Add(burstGap)) {
+		t.Error("a write is deferred after the burst")
 	}
 }
 
