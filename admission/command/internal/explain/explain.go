@@ -116,7 +116,9 @@ func (q *Question) judge(ctx context.Context, answer *Answer, job *jobs.Job, clu
 		}
 	}
 
-	e := engine.New(engine.Options{Features: features})
+	engineOptions := engine.DefaultOptions
+	engineOptions.Features = features
+	e := engine.New(engineOptions)
 	for _, object := range slices.DeleteFunc(slices.Concat(cluster, given.objects), keepsNoRoom) {
 		e.Set(object)
 	}
