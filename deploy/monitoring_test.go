@@ -13,6 +13,7 @@ import (
 func TestMonitoringNamesRealMetrics(t *testing.T) {
 	name := regexp.MustCompile(`gpugate_[a-z_]+[a-z]`)
 	registryPrefix, shortName := regexp.MustCompile(`WithPrefix\("(\w+)"`), regexp.MustCompile(`Name: +"(\w+)"`)
+	histogramSuffix := regexp.MustCompile(`_(bucket|count)$`)
 	defined := map[string]bool{}
 	for _, dir := range []string{"admission", "readiness", "probe"} {
 		err := filepath.WalkDir("../"+dir, func(path string, _ fs.DirEntry, err error) error {
@@ -41,7 +42,7 @@ func TestMonitoringNamesRealMetrics(t *testing.T) {
 			t.Fatal(err)
 		}
 		for _, metric := range name.FindAllString(string(text), -1) {
-			if !defined[strings.TrimSuffix(metric, "_bucket")] {
+			if !defined[histogramSuffix.ReplaceAllString(metric, "")] {
 				t.Errorf("%s names %s, which no program exports", file, metric)
 			}
 		}

@@ -12,6 +12,22 @@ groups:
       description: Queued jobs and new GPU nodes wait until one does. `gpugate release --all` is the emergency exit.
 - name: gpugate-admission
   rules:
+  # The range bridges the gaps between leaders that keep restarting.
+  - alert: GPUGateStateNotLoaded
+    expr: max(max_over_time(gpugate_state_loaded[2m])) == 0
+    for: 5m
+    labels: {severity: critical}
+    annotations:
+      summary: The gpugate leader has not loaded its state, so it admits nothing.
+      description: Its log names what it cannot list. `gpugate release --all` is the emergency exit.
+  # A leader decides at least twice a minute, even when nothing changes.
+  - alert: GPUGateNotDeciding
+    expr: sum(increase(gpugate_decision_seconds_count[2m])) == 0 and sum(gpugate_pending_jobs) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: Jobs wait, and the gpugate leader decides nothing.
+      description: Its liveness probe fails after 5 minutes. Before that, SIGQUIT makes it log where it hangs and exit.
   - alert: GPUGateQuotaHeldByUnboundPods
     expr: max by (queue, quota) (gpugate_quota_held_unbound) > 0
     for: 15m
