@@ -63,6 +63,10 @@ type PodSet struct {
 	// Key is equal for templates that yield the same pod in the same namespace.
 	// It ignores generated labels unless the pod's own scheduling rules may read them.
 	Key string
+	// SchedulingKey is equal for templates in one namespace that agree in what scheduling
+	// reads. They may differ in images, commands, environment, time limits and the labels
+	// that name their jobs. Unlike Key it is never stored, so it may change in any release.
+	SchedulingKey string
 	// Count is how many pods the job wants at once from now on: it falls as a
 	// Job runs out of completions.
 	Count int

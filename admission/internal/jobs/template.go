@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"maps"
 	"slices"
+	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,7 +22,7 @@ func (j *Job) AddPodSet(set PodSet, template *corev1.PodTemplateSpec) {
 	j.addPodSet(set, template, nil)
 }
 
-// addPodSet gives the set a template and a key, and adds it to the job.
+// addPodSet gives the set a template and its keys, and adds it to the job.
 // generated holds the labels that a controller gives the pods. They differ from
 // job to job, so they are kept only if the pod's scheduling rules may read them.
 // An empty value is one that is not known yet.
@@ -33,6 +34,8 @@ func (j *Job) addPodSet(set PodSet, source *corev1.PodTemplateSpec, generated ma
 		},
 		Spec: source.Spec,
 	}
+	template.Spec.InitContainers = internEnvironment(source.Spec.InitContainers)
+	template.Spec.Containers = internEnvironment(source.Spec.Containers)
 	template.Spec.SchedulingGates = nil
 	for _, gate := range source.Spec.SchedulingGates {
 		if !isOurGate(gate) {
@@ -40,12 +43,7 @@ func (j *Job) addPodSet(set PodSet, source *corev1.PodTemplateSpec, generated ma
 		}
 	}
 	if readsPodLabels(&template.Spec) {
-		template.Labels = maps.Clone(source.Labels)
-		for key, value := range generated {
-			if value != "" && !metav1.HasLabel(template.ObjectMeta, key) {
-				metav1.SetMetaDataLabel(&template.ObjectMeta, key, value)
-			}
-		}
+		template.Labels = withGenerated(source.Labels, generated)
 	}
 
 	switch {
@@ -63,8 +61,37 @@ func (j *Job) addPodSet(set PodSet, source *corev1.PodTemplateSpec, generated ma
 	if j.PriorityClass == "" {
 		j.PriorityClass = template.Spec.PriorityClassName
 	}
-	set.Template, set.Key = template, key(j.Namespace, template)
+	set.Template = template
+	set.Key = key(j.Namespace, template)
+	set.SchedulingKey = j.schedulingKey(&set, generated)
 	j.PodSets = append(j.PodSets, set)
+}
+
+// withGenerated returns a copy of the labels, with those of the generated ones that are known and missing.
+func withGenerated(labels, generated map[string]string) map[string]string {
+	meta := metav1.ObjectMeta{Labels: maps.Clone(labels)}
+	for key, value := range generated {
+		if value != "" && !metav1.HasLabel(meta, key) {
+			metav1.SetMetaDataLabel(&meta, key, value)
+		}
+	}
+	return meta.Labels
+}
+
+// internEnvironment returns the containers with variables that share their strings with
+// other jobs'. These are most of a template, and the jobs of a sweep differ in few of them.
+func internEnvironment(containers []corev1.Container) []corev1.Container {
+	containers = slices.Clone(containers)
+	for i := range containers {
+		// Cloning also drops the spare capacity that decoding leaves.
+		env := slices.Clone(containers[i].Env)
+		for j := range env {
+			env[j].Name = unique.Make(env[j].Name).Value()
+			env[j].Value = unique.Make(env[j].Value).Value()
+		}
+		containers[i].Env = env
+	}
+	return containers
 }
 
 func isOurGate(gate corev1.PodSchedulingGate) bool { return gate.Name == v1alpha1.SchedulingGate }
