@@ -1,12 +1,13 @@
 package simulate_test
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"syscall"
 	"testing"
 	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gpugate/gpugate/admission/internal/simulate"
 	"github.com/gpugate/gpugate/admission/internal/trace"
@@ -25,19 +26,26 @@ func BenchmarkPhillyMixed(b *testing.B) {
 	if err != nil {
 		b.Fatal(err)
 	}
+	quota := fixture.Queue("default", fixture.MaxGPUs(48*8))
 	for _, run := range []struct {
-		gpus       string
+		name       string
+		cluster    []runtime.Object
 		fortnights int
-	}{{"DevicePlugin", 1}, {"DRA", 1}, {"DevicePlugin", 10}} {
-		b.Run(fmt.Sprintf("%s/x%d", run.gpus, run.fortnights), func(b *testing.B) {
+	}{
+		{"Quota", append(nodes(48, plugin), quota), 1},
+		{"NoQuota", nodes(48, plugin), 1},
+		{"DRA", append(nodes(48, fixture.Node{}), quota), 1},
+		{"Pool", []runtime.Object{gpuPool(48), quota}, 1},
+		{"QuotaTenTimes", append(nodes(48, plugin), quota), 10},
+	} {
+		b.Run(run.name, func(b *testing.B) {
 			rows := slices.Repeat(read.Jobs, run.fortnights)
 			for i := range rows {
 				rows[i].Submit += time.Duration(i/len(read.Jobs)) * 14 * 24 * time.Hour
 			}
-			cluster := append(nodes(48, fixture.Node{DevicePlugin: run.gpus != "DRA"}), fixture.Queue("default", fixture.MaxGPUs(48*8)))
 			before, _ := usage(b)
 			for b.Loop() {
-				result := replay(b, rows, cluster, simulate.DefaultOptions)
+				result := replay(b, rows, run.cluster, simulate.DefaultOptions)
 				if result.Summary.Finished != len(rows) {
 					b.Fatalf("%d of %d jobs finished", result.Summary.Finished, len(rows))
 				}

@@ -114,7 +114,8 @@ func (c *cloud) grow(ctx context.Context, p *pool) map[*instance]bool {
 				missing = min(missing, int(*p.Spec.MaxNodes)-len(p.instances))
 			}
 			for range missing {
-				needed[c.launch(ctx, p, group.Spec.NodeSelector)] = true
+				launched := c.launch(ctx, p, group.Spec.NodeSelector)
+				needed[launched] = true
 			}
 		}
 		// A ProvisioningRequest names only the nodes that are missing, and books those that came.

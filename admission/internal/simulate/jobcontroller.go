@@ -99,7 +99,8 @@ func (c *jobController) carryOut(intent *engine.Intent) {
 		c.update(j, func(object *jobs.Job) { object.Annotations = nil })
 	}
 	for _, pin := range intent.Pins {
-		if bound := c.scheduler.release(pin); !bound {
+		bound := c.scheduler.release(pin)
+		if !bound {
 			continue
 		}
 		j.unbound--

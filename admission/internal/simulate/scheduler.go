@@ -43,8 +43,8 @@ func (s *scheduler) create(object *corev1.Pod, gpus int) *pod {
 	return p
 }
 
-// release carries out a pin. A pod whose node lacks its GPUs stays unbound, and
-// so shows as a bind timeout.
+// release carries out a pin, and reports whether that bound the pod. A pod whose
+// node lacks its GPUs stays unbound, and so shows as a bind timeout.
 func (s *scheduler) release(pin pinning.Pin) (bound bool) {
 	p := s.pods[pin.Pod.UID]
 	if p == nil || !pinning.IsGated(p.object) {

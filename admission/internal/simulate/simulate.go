@@ -45,8 +45,8 @@ var DefaultOptions = Options{
 	Cloud:       CloudOptions{JoinTime: 2 * time.Minute, ReadyTime: 3 * time.Minute, ScaleDownAfter: 10 * time.Minute, Seed: 1},
 }
 
-// patience is how long the engine's timers are followed after all else has
-// happened. It is many times the engine's longest back-off.
+// patience is how long a job may go on retrying when nothing else happens. It is
+// many times the engine's longest back-off.
 const patience = 24 * time.Hour
 
 // Run replays the jobs on a cluster of the given objects, which it does not modify.
@@ -92,6 +92,7 @@ func newSimulation(start *setup, rows []trace.Job, cloudOptions CloudOptions) *s
 	s.jobs = newJobController(s.engine, s.clock, s.timeline, start, newScheduler(s.engine, nodes), rows)
 	s.cloud = newCloud(s.clock, nodes, start.pools, cloudOptions)
 
+	// The nodes are there from the first submission.
 	s.clock.now = s.clock.next()
 	for _, machine := range start.machines {
 		s.cloud.adopt(nodes.add(machine))
@@ -100,7 +101,7 @@ func newSimulation(start *setup, rows []trace.Job, cloudOptions CloudOptions) *s
 }
 
 func (s *simulation) run(ctx context.Context) error {
-	longest := slices.MaxFunc(s.jobs.all, func(a, b *job) int { return cmp.Compare(a.runTime(), b.runTime()) }).runTime()
+	longestLull := s.longestLull()
 	for {
 		engineWakes, err := s.settle(ctx)
 		if err != nil {
@@ -115,13 +116,19 @@ func (s *simulation) run(ctx context.Context) error {
 		}
 
 		next := earliest(s.clock.next(), engineWakes, cloudWakes)
-		// A job may be preempted just before its end, by one that runs as long.
-		giveUpAt := s.jobs.progressAt.Add(longest).Add(longest).Add(patience).Add(s.cloud.options.JoinTime).Add(s.cloud.options.ReadyTime)
-		if s.jobs.ended == len(s.jobs.all) || next.IsZero() || s.jobs.submitted == len(s.jobs.all) && next.After(giveUpAt) {
+		isStuck := next.IsZero() || s.jobs.submitted == len(s.jobs.all) && next.Sub(s.jobs.progressAt) > longestLull
+		if isStuck || s.jobs.ended == len(s.jobs.all) {
 			return nil
 		}
 		s.clock.advanceTo(next)
 	}
+}
+
+// longestLull is how long it may take from one job's submission or end to the next end.
+// A job may be preempted just before its end, by one that runs as long.
+func (s *simulation) longestLull() time.Duration {
+	longest := slices.MaxFunc(s.jobs.all, func(a, b *job) int { return cmp.Compare(a.runTime(), b.runTime()) })
+	return 2*longest.runTime() + s.cloud.options.JoinTime + s.cloud.options.ReadyTime + patience
 }
 
 // settle carries out the engine's decisions until it has none left for this
@@ -152,15 +159,17 @@ func (s *simulation) settle(ctx context.Context) (time.Time, error) {
 // withdrawHopeless takes out the jobs that failed to get nodes and could not run
 // on an idle cluster either. The engine would ask for their nodes every hour, for ever.
 func (s *simulation) withdrawHopeless(ctx context.Context) error {
-	for _, job := range s.jobs.takeFailedScaleUps() {
-		if s.trials == nil {
-			break
-		}
+	failed := s.jobs.takeFailedScaleUps()
+	if s.trials == nil {
+		return nil
+	}
+	for _, job := range failed {
 		alone, err := s.tryAlone(ctx, job)
 		if err != nil {
 			return err
 		}
 		if alone.StartSeconds == nil {
+			// The timer makes the engine decide again.
 			s.clock.at(s.clock.now, func() { s.jobs.withdraw(job, alone.Reason, alone.Message) })
 		}
 	}

@@ -44,7 +44,7 @@ func newGPUCounter(o *Objects) *gpuCounter {
 	return c
 }
 
-// count returns the GPUs of one of a job's pods. Those of a named claim are divided among the pods.
+// count returns the GPUs of one of a job's pods.
 func (c *gpuCounter) count(pod *corev1.Pod, pods int64) (int64, error) {
 	var gpus int64
 	for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
@@ -53,16 +53,28 @@ func (c *gpuCounter) count(pod *corev1.Pod, pods int64) (int64, error) {
 		}
 	}
 	for _, claim := range pod.Spec.ResourceClaims {
-		kind, name, specs, sharers := "ResourceClaimTemplate", claim.ResourceClaimTemplateName, c.templates, int64(1)
-		if name == nil {
-			kind, name, specs, sharers = "ResourceClaim", claim.ResourceClaimName, c.claims, pods
-		}
-		key := types.NamespacedName{Namespace: pod.Namespace, Name: ptr.Deref(name, "")}
-		claimed, err := c.countClaimed(specs[key])
+		claimed, err := c.countPerPod(claim, pod.Namespace, pods)
 		if err != nil {
-			return 0, fmt.Errorf("its %s %s %w", kind, key.Name, err)
+			return 0, err
 		}
-		gpus += divideRoundingUp(claimed, sharers)
+		gpus += claimed
+	}
+	return gpus, nil
+}
+
+// countPerPod divides the GPUs of a named claim among the pods.
+func (c *gpuCounter) countPerPod(claim corev1.PodResourceClaim, namespace string, pods int64) (int64, error) {
+	if name := claim.ResourceClaimName; name != nil {
+		gpus, err := c.countClaimed(c.claims[types.NamespacedName{Namespace: namespace, Name: *name}])
+		if err != nil {
+			return 0, fmt.Errorf("its ResourceClaim %s %w", *name, err)
+		}
+		return divideRoundingUp(gpus, pods), nil
+	}
+	name := ptr.Deref(claim.ResourceClaimTemplateName, "")
+	gpus, err := c.countClaimed(c.templates[types.NamespacedName{Namespace: namespace, Name: name}])
+	if err != nil {
+		return 0, fmt.Errorf("its ResourceClaimTemplate %s %w", name, err)
 	}
 	return gpus, nil
 }
