@@ -4,7 +4,9 @@
 package command
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 
@@ -41,6 +43,13 @@ func addOutputFlag(command *cobra.Command, formats ...string) *string {
 		return nil
 	}
 	return format
+}
+
+func printJSON(out io.Writer, value any) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
 }
 
 func addConfigFlag(command *cobra.Command) *string {

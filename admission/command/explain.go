@@ -1,7 +1,6 @@
 package command
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -102,10 +101,7 @@ func prepare(question *explain.Question, cmd *cobra.Command, cluster genericclio
 
 func printAnswer(out io.Writer, answer *explain.Answer, format string) error {
 	if format == "json" {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(answer)
+		return printJSON(out, answer)
 	}
 	_, err := io.WriteString(out, answer.Text(time.Now()))
 	return err

@@ -1,7 +1,6 @@
 package command
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -188,10 +187,7 @@ func progressPrinter(w io.Writer, total int, now func() time.Time) func(ended in
 
 func printResult(out io.Writer, result *simulate.Result, format string) error {
 	if format == "json" {
-		encoder := json.NewEncoder(out)
-		encoder.SetIndent("", "  ")
-		encoder.SetEscapeHTML(false)
-		return encoder.Encode(result)
+		return printJSON(out, result)
 	}
 	_, err := io.WriteString(out, replay.Text(result))
 	return err
