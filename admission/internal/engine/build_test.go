@@ -51,6 +51,10 @@ func withinQueue(s *v1alpha1.QueueSpec) { s.Preemption.WithinQueue = true }
 func reclaiming(s *v1alpha1.QueueSpec)  { s.Preemption.Reclaim = true }
 func blocking(s *v1alpha1.QueueSpec)    { s.Policy = v1alpha1.PolicyBlock }
 
+func reservingAfter(d time.Duration) queueOption {
+	return func(s *v1alpha1.QueueSpec) { s.ReserveAfter = duration(d) }
+}
+
 func equal[T any](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if diff := cmp.Diff(want, got); diff != "" {

@@ -38,7 +38,7 @@ func newKueue(t failer) *modelKueue {
 	front := fixture.Queue("front")
 	front.Spec.Kueue.ClusterQueues, front.Spec.ScaleUp.Method = []string{"ours"}, v1alpha1.ScaleUpNone
 	k := &modelKueue{world: newWorld(t, front), workloads: map[string]*modelWorkload{}}
-	k.kueue.Enabled = true
+	k.options.Kueue.Enabled = true
 	k.restart()
 	return k
 }
@@ -51,7 +51,7 @@ func (k *modelKueue) restart() {
 		k.observe(`kind: ClusterQueue, metadata: {name: %s}, spec: {namespaceSelector: {}, resourceGroups: [
 {coveredResources: [nvidia.com/gpu], flavors: [{name: any, resources: [{name: nvidia.com/gpu, nominalQuota: 16}]}]}]}`, name)
 	}
-	for name := range k.workloads {
+	for _, name := range slices.Sorted(maps.Keys(k.workloads)) {
 		k.change(name, func(*modelWorkload) {})
 	}
 	k.engine.SetKueueComplete()

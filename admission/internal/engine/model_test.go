@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,12 +28,26 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
+// dice make a history's choices: rapid's, which shrink a failure, or seeded ones, which never change.
+type dice func(low, high int) int
+
+func rapidDice(t *rapid.T) dice {
+	return func(low, high int) int { return rapid.IntRange(low, high).Draw(t, "choice") }
+}
+
+func (roll dice) oneIn(n int) bool { return roll(1, n) == n }
+
+func pick[T any](roll dice, values ...T) T { return values[roll(0, len(values)-1)] }
+
 // model drives a world at random. Writes land late and in any order, and a restart
 // loses those that have not.
 type model struct {
 	*world
+	roll   dice
 	nodes  []string
 	limits map[string]int
+	// submitted numbers the jobs.
+	submitted int
 	// decided is the engine's latest word on each job.
 	decided map[types.UID]*v1alpha1.Ticket
 	// owed are preemptors that must be admitted unless something else happens first.
@@ -41,104 +56,143 @@ type model struct {
 
 var teams = []string{"a", "b", "c"}
 
+func newModel(t failer, roll dice) *model {
+	m := &model{world: newWorld(t), roll: roll, limits: map[string]int{}, decided: map[types.UID]*v1alpha1.Ticket{}}
+	m.onDecision = m.checkAdmissions
+	for _, name := range []string{"p", "q"}[:roll(0, 2)] {
+		m.addPool(name, roll(1, 3))
+	}
+	m.editQueue("org")
+	for _, team := range teams {
+		m.editQueue(team)
+		m.addNode()
+	}
+	return m
+}
+
+func (m *model) actions() map[string]func() {
+	onAnyJob := func(action func(name string)) func() {
+		return func() {
+			if len(m.jobs) > 0 {
+				action(pick(m.roll, slices.Sorted(maps.Keys(m.jobs))...))
+			}
+		}
+	}
+	return map[string]func(){
+		"submit":        m.submitAtRandom,
+		"submit again":  m.submitAtRandom,
+		"submit calmly": m.submitAndCheckBenefit,
+		"finish":        onAnyJob(func(name string) { m.edit(name, finished) }),
+		"delete":        onAnyJob(m.deleteJob),
+		"resize":        onAnyJob(func(name string) { m.edit(name, pods(m.roll(1, 3))) }),
+		"edit a quota":  func() { m.editQueue(pick(m.roll, "org", "a", "b", "c")) },
+		"add a node":    m.addNode,
+		"lose a node":   func() { m.loseNode(pick(m.roll, m.nodes...)) },
+		"change stock":  m.changeStock,
+		"restart":       func() { m.restart(); m.decided = maps.Clone(m.tickets) },
+		"wait":          func() { m.pass(time.Duration(m.roll(1, 900)) * time.Second) },
+	}
+}
+
 func TestRandomHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{world: newWorld(t), limits: map[string]int{}, decided: map[types.UID]*v1alpha1.Ticket{}}
-		m.onDecision = m.checkAdmissions
-		m.editQueue(t, "org")
-		for _, team := range teams {
-			m.editQueue(t, team)
-			m.addNode(t)
+		m := newModel(t, rapidDice(t))
+		actions := map[string]func(*rapid.T){"": func(*rapid.T) { m.takeSomeSteps() }}
+		for name, action := range m.actions() {
+			actions[name] = func(*rapid.T) { action() }
 		}
-		t.Repeat(map[string]func(*rapid.T){
-			"submit":        m.submitAtRandom,
-			"submit again":  m.submitAtRandom,
-			"submit calmly": m.submitAndCheckBenefit,
-			"finish":        func(t *rapid.T) { m.edit(m.anyJob(t), finished) },
-			"delete":        func(t *rapid.T) { m.deleteJob(m.anyJob(t)) },
-			"resize":        func(t *rapid.T) { m.edit(m.anyJob(t), pods(rapid.IntRange(1, 3).Draw(t, "pods"))) },
-			"edit a quota":  func(t *rapid.T) { m.editQueue(t, rapid.SampledFrom([]string{"org", "a", "b", "c"}).Draw(t, "queue")) },
-			"add a node":    m.addNode,
-			"lose a node":   func(t *rapid.T) { m.loseNode(rapid.SampledFrom(m.nodes).Draw(t, "node")) },
-			"restart":       func(*rapid.T) { m.restart(); m.decided = maps.Clone(m.tickets) },
-			"wait":          func(t *rapid.T) { m.pass(time.Duration(rapid.IntRange(1, 900).Draw(t, "seconds")) * time.Second) },
-			"":              m.takeSomeSteps,
-		})
-
-		m.pass(2 * time.Hour)
-		evictions := m.evictions()
-		m.pass(24 * time.Hour)
-		if m.evictions() != evictions || !m.next.IsZero() {
-			t.Fatalf("the system does not come to rest: %v", m.reasons())
-		}
-		for name, job := range m.jobs {
-			ticket := m.ticket(name)
-			if verdictOf(ticket).Reason == "" || ticket.Status.Admission == nil && !job.Suspended && !job.Finished {
-				t.Fatalf("job %s is lost, or runs without an admission: %+v", name, ticket)
-			}
-			if admission := ticket.Status.Admission; admission != nil && len(pinning.StoredAssignments(admission.PodSets)) != len(m.nodesOf(name)) {
-				t.Fatalf("job %s holds %+v, but runs on %v", name, admission.PodSets, m.nodesOf(name))
-			}
-		}
+		t.Repeat(actions)
+		m.checkAtRest()
 	})
 }
 
-func (m *model) anyJob(t *rapid.T) string {
-	if len(m.jobs) == 0 {
-		t.Skip("no job")
+func (m *model) checkAtRest() {
+	for _, pool := range m.pools {
+		pool.outOfStock = false
 	}
-	return rapid.SampledFrom(slices.Sorted(maps.Keys(m.jobs))).Draw(t, "job")
+	m.pass(3 * time.Hour)
+	evictions := m.evictions()
+	m.pass(24 * time.Hour)
+	// A job that the autoscaler is asked about goes on asking.
+	if m.evictions() != evictions || !m.next.IsZero() && m.signals == 0 {
+		m.t.Fatalf("the system does not come to rest: %v", m.reasons())
+	}
+	for name, job := range m.jobs {
+		ticket := m.ticket(name)
+		if verdictOf(ticket).Reason == "" || ticket.Status.Admission == nil && !job.Suspended && !job.Finished {
+			m.t.Fatalf("job %s is lost, or runs without an admission: %+v", name, ticket)
+		}
+		if admission := ticket.Status.Admission; admission != nil && len(assignmentsOf(ticket)) != len(m.nodesOf(name)) {
+			m.t.Fatalf("job %s holds %+v, but runs on %v", name, admission.PodSets, m.nodesOf(name))
+		}
+	}
 }
 
-func (m *model) addNode(t *rapid.T) {
+func (m *model) addNode() {
 	m.nodes = append(m.nodes, fmt.Sprint("node-", len(m.nodes)))
-	m.addNodes(rapid.SampledFrom([]int{4, 8}).Draw(t, "gpus"), nil, m.nodes[len(m.nodes)-1])
+	m.addNodes(pick(m.roll, 4, 8), nil, m.nodes[len(m.nodes)-1])
 }
 
-func (m *model) editQueue(t *rapid.T, name string) {
+func (m *model) changeStock() {
+	if len(m.pools) > 0 {
+		pool := pick(m.roll, m.pools...)
+		pool.outOfStock = !pool.outOfStock
+	}
+}
+
+func (m *model) editQueue(name string) {
 	if name == "org" {
-		m.limits[name] = rapid.IntRange(12, 40).Draw(t, "max")
+		m.limits[name] = m.roll(12, 64)
 		m.set(queue(name, atMost(m.limits[name])))
 		return
 	}
-	m.limits[name] = rapid.IntRange(8, 32).Draw(t, "max")
-	options := []queueOption{under("org"), atMost(m.limits[name]), guaranteed(rapid.IntRange(0, 8).Draw(t, "min"))}
+	m.limits[name] = m.roll(8, 32)
+	options := []queueOption{under("org"), atMost(m.limits[name]), guaranteed(m.roll(0, 8)), reservingAfter(pick(m.roll, 10*time.Minute, 0))}
 	for _, option := range []queueOption{withinQueue, reclaiming, blocking} {
-		if rapid.Bool().Draw(t, "option") {
+		if m.roll.oneIn(2) {
 			options = append(options, option)
 		}
+	}
+	if len(m.pools) > 0 && !m.roll.oneIn(3) {
+		options = append(options, scalingUp)
 	}
 	m.set(queue(name, options...))
 }
 
-func (m *model) submitAtRandom(t *rapid.T) {
+func (m *model) submitAtRandom() {
 	options := []jobOption{
-		inQueue(rapid.SampledFrom(teams).Draw(t, "queue")), pods(rapid.IntRange(1, 3).Draw(t, "pods")),
-		priority(rapid.IntRange(0, 3).Draw(t, "priority")), stopAfter(time.Duration(rapid.IntRange(0, 2).Draw(t, "exit")) * 30 * time.Second),
+		inQueue(pick(m.roll, teams...)), pods(m.roll(1, 3)), priority(m.roll(0, 3)),
+		stopAfter(time.Duration(m.roll(0, 2)) * 30 * time.Second), deadline(pick(m.roll, 0, 0, 10*time.Minute, time.Hour)),
 	}
-	if rapid.IntRange(0, 4).Draw(t, "elastic") == 4 {
+	if m.roll.oneIn(5) {
 		options = append(options, annotated(v1alpha1.AnnotationMinPods, "1"))
 	}
-	m.submit(fmt.Sprint("job-", m.serial), rapid.SampledFrom([]int{1, 2, 4, 8}).Draw(t, "gpus"), options...)
+	m.submitted++
+	m.submit(fmt.Sprint("job-", m.submitted), pick(m.roll, 1, 2, 4, 8), options...)
 }
 
 // submitAndCheckBenefit checks that every job that evicts in a quiet cluster gets to run.
-func (m *model) submitAndCheckBenefit(t *rapid.T) {
+func (m *model) submitAndCheckBenefit() {
 	m.pass(20 * time.Minute)
 	m.owed = map[string]bool{}
-	m.submitAtRandom(t)
+	m.submitAtRandom()
 	m.pass(5 * time.Minute)
-	if len(m.owed) > 0 {
-		t.Fatalf("%v evicted others and did not run: %v", m.owed, m.reasons())
+	// A back-off that ends just now may have let a job evict, whose victims are still leaving.
+	for name := range m.owed {
+		if !m.ticket(strings.TrimPrefix(name, "default/")).Status.Preempting {
+			m.t.Fatalf("%s evicted others and did not run: %v", name, m.reasons())
+		}
 	}
 	m.owed = nil
 }
 
-func (m *model) takeSomeSteps(t *rapid.T) {
-	for range rapid.IntRange(0, 3).Draw(t, "steps") {
+func (m *model) takeSomeSteps() {
+	for range m.roll(0, 3) {
 		m.decide()
-		for _, uid := range slices.Sorted(maps.Keys(m.unwritten)) {
-			if rapid.Bool().Draw(t, "write") {
+		// One roll for all, so that the rest of a history does not depend on how much is written.
+		lands := m.roll(0, 1<<16)
+		for i, uid := range slices.Sorted(maps.Keys(m.unwritten)) {
+			if lands>>(i%16)&1 == 1 {
 				m.write(uid)
 			}
 		}
@@ -146,16 +200,16 @@ func (m *model) takeSomeSteps(t *rapid.T) {
 	}
 }
 
-func seatsOf(ticket *v1alpha1.Ticket) []pinning.StoredAssignment {
+func assignmentsOf(ticket *v1alpha1.Ticket) []pinning.StoredAssignment {
 	if ticket == nil || ticket.Status.Admission == nil {
 		return nil
 	}
 	return pinning.StoredAssignments(ticket.Status.Admission.PodSets)
 }
 
-func gpusOf(seats []pinning.StoredAssignment) (gpus int) {
-	for _, seat := range seats {
-		count := seat.Usage.Devices["gpu.nvidia.com"]
+func gpusOf(assignments []pinning.StoredAssignment) (gpus int) {
+	for _, assignment := range assignments {
+		count := assignment.Usage.Devices["gpu.nvidia.com"]
 		gpus += int(count.Value())
 	}
 	return gpus
@@ -166,7 +220,7 @@ func (m *model) checkAdmissions(intents []engine.Intent) {
 	grew := map[string]bool{}
 	for _, intent := range intents {
 		ticket := intent.Ticket
-		if len(seatsOf(ticket)) > len(seatsOf(m.decided[intent.UID])) {
+		if len(assignmentsOf(ticket)) > len(assignmentsOf(m.decided[intent.UID])) {
 			grew[ticket.Spec.Queue], grew["org"] = true, true
 			delete(m.owed, "default/"+ticket.Spec.JobRef.Name)
 		}
@@ -178,19 +232,19 @@ func (m *model) checkAdmissions(intents []engine.Intent) {
 
 	used, planned := map[string]int{}, map[string][]pinning.StoredAssignment{}
 	for uid, ticket := range m.decided {
-		for _, seat := range seatsOf(ticket) {
-			planned[seat.Node] = append(planned[seat.Node], seat)
+		for _, assignment := range assignmentsOf(ticket) {
+			planned[assignment.Node] = append(planned[assignment.Node], assignment)
 		}
 		// Whichever writes land first, the stored Tickets must be within the limits too.
-		if stored := m.tickets[uid]; gpusOf(seatsOf(stored)) > gpusOf(seatsOf(ticket)) {
+		if stored := m.tickets[uid]; gpusOf(assignmentsOf(stored)) > gpusOf(assignmentsOf(ticket)) {
 			ticket = stored
 		}
-		used[ticket.Spec.Queue] += gpusOf(seatsOf(ticket))
-		used["org"] += gpusOf(seatsOf(ticket))
+		used[ticket.Spec.Queue] += gpusOf(assignmentsOf(ticket))
+		used["org"] += gpusOf(assignmentsOf(ticket))
 	}
 	// Pods that outlive their admission count too.
 	for _, pod := range m.pods {
-		if m.objects["*v1.Node/"+pod.Spec.NodeName] != nil && seatsOf(m.decided[pod.job.Ref.UID]) == nil && seatsOf(m.tickets[pod.job.Ref.UID]) == nil {
+		if m.objects["*v1.Node/"+pod.Spec.NodeName] != nil && assignmentsOf(m.decided[pod.job.Ref.UID]) == nil && assignmentsOf(m.tickets[pod.job.Ref.UID]) == nil {
 			used[pod.job.Queue] += pod.job.gpus
 			used["org"] += pod.job.gpus
 		}
@@ -200,9 +254,9 @@ func (m *model) checkAdmissions(intents []engine.Intent) {
 			m.t.Fatalf("an admission took queue %s to %d GPUs, over its max of %d", name, used[name], m.limits[name])
 		}
 	}
-	for node, seats := range planned {
-		if capacity := m.devicesOn(node); m.objects["*v1.Node/"+node] != nil && gpusOf(seats) > capacity {
-			m.t.Fatalf("%d GPUs are planned on node %s, which has %d", gpusOf(seats), node, capacity)
+	for node, assignments := range planned {
+		if capacity := m.devicesOn(node); m.objects["*v1.Node/"+node] != nil && gpusOf(assignments) > capacity {
+			m.t.Fatalf("%d GPUs are planned on node %s, which has %d", gpusOf(assignments), node, capacity)
 		}
 	}
 }

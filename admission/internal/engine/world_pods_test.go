@@ -23,8 +23,9 @@ type modelPod struct {
 	claim  *resourcev1.ResourceClaim
 }
 
-// runCluster gives the job and claim controllers, the kubelets and the scheduler one turn.
+// runCluster gives the job and claim controllers, the kubelets, the scheduler and the cloud one turn.
 func (w *world) runCluster() {
+	w.runCloud()
 	active := map[*modelJob]int{}
 	for _, pod := range slices.Clone(w.pods) {
 		job := pod.job

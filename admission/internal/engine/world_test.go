@@ -16,7 +16,6 @@ import (
 
 	"github.com/gpugate/gpugate/admission/internal/engine"
 	"github.com/gpugate/gpugate/admission/internal/jobs"
-	"github.com/gpugate/gpugate/admission/internal/kueue"
 	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -39,13 +38,16 @@ type world struct {
 	next   time.Time
 	// busy is set by anything that the engine should hear about.
 	busy bool
-	// kueue takes effect at the next restart.
-	kueue kueue.Options
+	// options take effect at the next restart.
+	options engine.Options
 
 	objects map[string]client.Object
 	jobs    map[string]*modelJob
 	tickets map[types.UID]*v1alpha1.Ticket
 	pods    []*modelPod
+	pools   []*modelPool
+	// poolStatus is from the last decision.
+	poolStatus map[string]v1alpha1.GPUPoolStatus
 	// unwritten are the intents that a crash would lose.
 	unwritten map[types.UID]engine.Intent
 	events    map[string][]engine.Event
@@ -70,7 +72,7 @@ type modelJob struct {
 
 func newWorld(t failer, objects ...client.Object) *world {
 	w := &world{
-		t: t, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+		t: t, options: engine.DefaultOptions, now: time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
 		objects: map[string]client.Object{}, jobs: map[string]*modelJob{}, tickets: map[types.UID]*v1alpha1.Ticket{},
 		events: map[string][]engine.Event{}, stuck: map[string]bool{},
 	}
@@ -90,7 +92,12 @@ func (w *world) restart() {
 	if err != nil {
 		w.t.Fatalf("%v", err)
 	}
-	w.engine, w.unwritten, w.busy = engine.New(engine.Options{Features: features, Kueue: w.kueue}), map[types.UID]engine.Intent{}, true
+	options := w.options
+	options.Features = features
+	w.engine = engine.New(options)
+	w.unwritten = map[types.UID]engine.Intent{}
+	w.poolStatus = nil
+	w.busy = true
 	for _, key := range slices.Sorted(maps.Keys(w.objects)) {
 		w.engine.Set(w.objects[key])
 	}
@@ -111,6 +118,9 @@ func (w *world) set(objects ...client.Object) {
 	for _, object := range objects {
 		object = object.DeepCopyObject().(client.Object)
 		object.SetCreationTimestamp(metav1.NewTime(w.now))
+		if before := w.objects[keyOf(object)]; before != nil {
+			object.SetCreationTimestamp(before.GetCreationTimestamp())
+		}
 		w.objects[keyOf(object)], w.busy = object, true
 		w.engine.Set(object)
 	}
@@ -203,6 +213,9 @@ func (w *world) decide() engine.Output {
 		w.unwritten[intent.UID] = intent
 		w.events[intent.Ticket.Spec.JobRef.Name] = append(w.events[intent.Ticket.Spec.JobRef.Name], intent.Events...)
 	}
+	if out.Ready && len(w.pools) > 0 {
+		w.readPoolStatus()
+	}
 	w.signals += len(out.Signals)
 	w.next = out.Next
 	w.busy = w.busy || len(w.unwritten) > 0 || !out.Next.IsZero() && !out.Next.After(w.now)
@@ -273,6 +286,13 @@ func (w *world) pass(d time.Duration) {
 		for _, pod := range w.pods {
 			if pod.DeletionTimestamp != nil && (next.IsZero() || pod.goneAt.Before(next)) {
 				next = pod.goneAt
+			}
+		}
+		for _, pool := range w.pools {
+			for _, machine := range pool.booting {
+				if next.IsZero() || machine.nextStep.Before(next) {
+					next = machine.nextStep
+				}
 			}
 		}
 		if next.IsZero() || next.After(end) {
