@@ -1,0 +1,108 @@
+package ticket
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/gpugate/gpugate/api/v1alpha1"
+)
+
+// maxAvoidedNodes keeps the list of a large gang from outgrowing its Ticket.
+const maxAvoidedNodes = 256
+
+// Admit records an admission that begins now.
+func (t *Ticket) Admit(admission v1alpha1.Admission, message string) {
+	admission.AdmittedAt = t.now()
+	t.Record(Event{Reason: v1alpha1.ReasonAdmitted, Message: message, Waited: t.tracker.Now.Sub(t.WaitingSince())})
+	t.object.Status.Admission = &admission
+	t.SetCondition(v1alpha1.ConditionAdmitted, metav1.ConditionTrue, v1alpha1.ReasonAdmitted, message)
+	t.RemoveEvaluation()
+}
+
+// SetPodSets records where an admitted job's pods go.
+func (t *Ticket) SetPodSets(podSets []v1alpha1.PodSetAdmission) {
+	t.object.Status.Admission.PodSets = podSets
+	t.Touch()
+}
+
+// SetRecovering records whether an admitted job waits to replace a lost node.
+func (t *Ticket) SetRecovering(recovering bool) {
+	since := &t.object.Status.Admission.RecoveringSince
+	if !recovering {
+		set(t, since, nil)
+	} else if *since == nil {
+		set(t, since, new(t.now()))
+	}
+}
+
+// SetPreempting records whether capacity that evicted jobs are leaving is kept for the job.
+func (t *Ticket) SetPreempting(preempting bool) { set(t, &t.object.Status.Preempting, preempting) }
+
+// SetReserving records whether nodes are kept for the job as they drain.
+func (t *Ticket) SetReserving(reserving bool) { set(t, &t.object.Status.Reserving, reserving) }
+
+// SetScheduled records that all planned pods were bound, which ends a run of bind timeouts.
+func (t *Ticket) SetScheduled() {
+	t.SetCondition(v1alpha1.ConditionPodsScheduled, metav1.ConditionTrue, v1alpha1.ReasonPodsBound, "all planned pods were bound")
+	if evictions := t.object.Status.Evictions; evictions != nil {
+		set(t, &evictions.BindTimeouts, 0)
+		setDeep(t, &evictions.AvoidNodes, nil)
+	}
+}
+
+// Revoke removes the admission.
+func (t *Ticket) Revoke() {
+	set(t, &t.object.Status.Admission, nil)
+	t.RemoveScaleUp()
+	t.RemoveCondition(v1alpha1.ConditionPodsScheduled)
+	t.RemoveCondition(v1alpha1.ConditionWantsMorePods)
+}
+
+// Eviction is the end of an admission whose job has not finished.
+type Eviction struct {
+	Reason, Message string
+	// By is the preemptor as NAMESPACE/NAME, if there is one.
+	By string
+	// Backoff is how long the job may not be admitted again.
+	Backoff time.Duration
+	// BindTimeout counts the eviction towards a longer back-off.
+	BindTimeout bool
+	// AvoidNodes are to be tried last from now on.
+	AvoidNodes []string
+}
+
+// Evict removes the admission, and records why.
+func (t *Ticket) Evict(eviction Eviction) {
+	t.Revoke()
+	t.Record(Event{Reason: eviction.Reason, Message: eviction.Message, Evicted: true})
+	t.SetCondition(v1alpha1.ConditionAdmitted, metav1.ConditionFalse, eviction.Reason, eviction.Message)
+
+	history := t.Evictions()
+	history.Count++
+	history.LastReason = eviction.Reason
+	history.By = eviction.By
+	history.NotBefore = nil
+	if eviction.Backoff > 0 {
+		history.NotBefore = new(metav1.NewTime(t.tracker.Now.Add(eviction.Backoff)))
+	}
+	if eviction.BindTimeout {
+		history.BindTimeouts++
+	}
+	for _, node := range eviction.AvoidNodes {
+		if !slices.Contains(history.AvoidNodes, node) {
+			history.AvoidNodes = append(history.AvoidNodes, node)
+		}
+	}
+	history.AvoidNodes = history.AvoidNodes[max(0, len(history.AvoidNodes)-maxAvoidedNodes):]
+	t.object.Status.Evictions = &history
+}
+
+// Evictions returns the record of lost admissions, which is zero if there were none.
+func (t *Ticket) Evictions() v1alpha1.Evictions {
+	if evictions := t.object.Status.Evictions; evictions != nil {
+		return *evictions
+	}
+	return v1alpha1.Evictions{}
+}
