@@ -30,11 +30,13 @@ linters:
           - "**/admission/internal/engine/*.go"
           - "**/admission/internal/jobs/*.go"
           - "**/admission/internal/kueue/*.go"
+          - "**/admission/internal/pending/*.go"
           - "**/admission/internal/pinning/*.go"
           - "**/admission/internal/placement/*.go"
           - "**/admission/internal/quota/*.go"
           - "**/admission/internal/scaleup/*.go"
           - "**/admission/internal/simulate/*.go"
+          - "**/admission/internal/ticket/*.go"
           - "**/readiness/internal/decide/*.go"
           - "!$test"
           deny:
@@ -47,7 +49,7 @@ linters:
   exclusions:
     presets: [std-error-handling, common-false-positives]
     rules:
-    - {linters: [forbidigo], path-except: '(admission/internal/(dispatch|engine|jobs|kueue|pinning|placement|quota|scaleup|simulate)|readiness/internal/decide)/[^/]+$'}
+    - {linters: [forbidigo], path-except: '(admission/internal/(dispatch|engine|jobs|kueue|pending|pinning|placement|quota|scaleup|simulate|ticket)|readiness/internal/decide)/[^/]+$'}
     - {linters: [forbidigo], path: '_test\.go$'}
 formatters:
   enable: [gofmt, goimports]

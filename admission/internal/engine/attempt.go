@@ -6,158 +6,195 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
-	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
+	"github.com/gpugate/gpugate/admission/internal/ticket"
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
-// attempt returns the job's running attempt to get nodes, or nil.
-func (en *entry) attempt() *v1alpha1.ScaleUpStatus {
-	if status := en.ticket.Status.ScaleUp; status != nil && status.Since != nil {
-		return status
+// attemptPlanner judges a job's attempt to get nodes: how far it has come, and whether it has failed.
+type attemptPlanner struct {
+	*request
+	cycle *cycle
+	clock *clock
+}
+
+// joinedDuringAttempt reports whether the node came during the job's running attempt.
+func (job *jobState) joinedDuringAttempt(node *corev1.Node) bool {
+	attempt := job.ticket.Attempt()
+	return attempt != nil && joinedSince(node, attempt.Since.Time)
+}
+
+func joinedSince(node *corev1.Node, since time.Time) bool {
+	return node != nil && !since.IsZero() && !node.CreationTimestamp.Time.Before(since.Truncate(time.Second))
+}
+
+// await completes a plan, and returns the outcome of waiting for its nodes. If the
+// plan's signal cannot be sent, it says why.
+func (p attemptPlanner) await(action action, plan *scaleUpPlan) (o *outcome, remark string) {
+	if remark := p.checkSignal(plan); remark != "" {
+		return nil, remark
 	}
-	return nil
-}
-
-func (en *entry) isAttempting(from source) bool {
-	attempt := en.attempt()
-	return attempt != nil && from == source{attempt.Pool, attempt.Domain}
-}
-
-// cameFor reports whether the node joined during the job's attempt.
-func (en *entry) cameFor(node *corev1.Node) bool {
-	attempt := en.attempt()
-	return attempt != nil && node != nil && !node.CreationTimestamp.Time.Before(attempt.Since.Truncate(time.Second))
-}
-
-func (en *entry) failureAt(from source) *v1alpha1.ScaleUpFailure {
-	if status := en.ticket.Status.ScaleUp; status != nil {
-		for i, failure := range status.Failures {
-			if from == (source{failure.Pool, failure.Domain}) {
-				return &status.Failures[i]
-			}
+	t := p.job.ticket
+	needsNew := countNodes(plan.assignments, placement.New)+plan.unplanned > 0
+	var since time.Time
+	if p.scaleUpMethod() != v1alpha1.ScaleUpNone {
+		// Nodes that are asked for late still get the whole timeout.
+		plan.startsAttempt = !t.IsAttempting(plan.source) || needsNew && !t.HasAskedForNodes()
+		since = p.clock.now
+		if !plan.startsAttempt {
+			since = t.Attempt().Since.Time
 		}
+		p.clock.wakeAt(since.Add(p.timeouts.scaleUp))
 	}
-	return nil
+	p.countProgress(plan, since)
+
+	o = &outcome{action: action, scaleUp: plan, starves: plan.progress.Starting == 0, verdict: v1alpha1.VerdictCanGrow}
+	if needsNew || t.HasAskedForNodes() {
+		o.reason = v1alpha1.ReasonScalingUp
+		joined := plan.progress.Starting + plan.progress.Ready
+		o.message = says(describeAttempt(plan.source, plan.progress.New+joined, joined, plan.progress.Ready))
+	} else {
+		o.reason = v1alpha1.ReasonWaitingForNodes
+		o.message = says("the job fits, and waits for " + plural(plan.progress.Starting, "starting node") + " to be ready")
+	}
+	return o, ""
 }
 
-// signalsOf returns the keys of the signals that the job's attempt may be part of.
-func signalsOf(en *entry) []string {
-	attempt := en.attempt()
-	switch {
-	case attempt == nil:
-		return nil
-	case attempt.Pool == "":
-		return []string{scaleup.JobKey(en.uid)}
+func (p attemptPlanner) checkSignal(plan *scaleUpPlan) (remark string) {
+	count, limit := plan.placeholders(), p.cycle.options.MaxPlaceholders
+	switch signal := plan.signal; {
+	case p.cycle.growth.placeholders+count > limit:
+		return fmt.Sprintf("no node is asked for, because the job needs %s and that would pass the cap of %d (--max-placeholders)", plural(count, "placeholder"), limit)
+	case signal == nil || signal.Request == nil:
+		return ""
+	case !p.cycle.pools.canRequest:
+		return "no node is asked for, because the cluster has no ProvisioningRequest CRD"
+	case signal.PodSets() > scaleup.MaxPodSets:
+		return fmt.Sprintf("no node is asked for, because a ProvisioningRequest holds at most %d pods with claims and the job lacks room for %d: declare a GPUPool, or use Placeholders",
+			scaleup.MaxPodSets, signal.PodSets())
 	default:
-		return []string{scaleup.JobKey(en.uid), scaleup.PoolKey(attempt.Pool)}
+		return ""
 	}
 }
 
-// awaitNodes records that the job waits for the nodes of a plan, and for unplanned
-// more, and keeps from later jobs what it may.
-func (c *cycle) awaitNodes(d *demand, from source, slots []placement.Assignment, charge *quota.Charge, unplanned int) verdict {
-	asked, starting := countNodes(slots, placement.New)+unplanned, countNodes(slots, placement.Starting)
-	v := verdict{reason: v1alpha1.ReasonWaitingForNodes, scaling: true}
-	if asked > 0 || d.waitReason() == v1alpha1.ReasonScalingUp {
-		v.reason = v1alpha1.ReasonScalingUp
-	}
-	if d.scaleUpMethod() != v1alpha1.ScaleUpNone {
-		c.continueAttempt(d, from, v.reason)
-	}
-
-	var came, usable []placement.Assignment
-	for _, slot := range slots {
-		switch node := c.nodes[slot.Node]; {
-		case slot.Tier == placement.Starting:
-			c.cycleAgainAt(arrivesBy(node, d.scaleUp))
-		case slot.Tier == placement.Usable && d.cameFor(node):
-			came = append(came, slot)
-		case slot.Tier == placement.Usable:
-			usable = append(usable, slot)
+func (p attemptPlanner) countProgress(plan *scaleUpPlan, since time.Time) {
+	for _, assignment := range plan.assignments {
+		switch node := p.cycle.observed.nodes[assignment.Node]; {
+		case assignment.Tier == placement.Starting:
+			p.clock.wakeAt(arrivesBy(node, p.timeouts.scaleUp))
+		case assignment.Tier == placement.Usable && joinedSince(node, since):
+			plan.onJoined = append(plan.onJoined, assignment)
+		case assignment.Tier == placement.Usable:
+			plan.onOlder = append(plan.onOlder, assignment)
 		}
 	}
-	ready := countNodes(came, placement.Usable)
-	if unplanned > 0 {
-		starting = max(starting, min(asked, c.startingFor(d)))
-		asked -= starting - countNodes(slots, placement.Starting)
+	progress := &plan.progress
+	progress.New = countNodes(plan.assignments, placement.New) + plan.unplanned
+	progress.Starting = countNodes(plan.assignments, placement.Starting)
+	progress.Ready = countNodes(plan.onJoined, placement.Usable)
+	if plan.unplanned > 0 {
+		more := max(0, min(progress.New, p.countStartingSince(since))-progress.Starting)
+		progress.New -= more
+		progress.Starting += more
 	}
-
-	// A job that nothing is coming for must not hold up those behind it.
-	v.arriving = starting > 0
-	v.lacksRoom = !v.arriving
-	c.future.view.Hold(d.uid, slots)
-	c.future.ledger.Add(charge)
-	c.awaiting.Add(charge)
-	if c.present.view.Hold(d.uid, came); v.arriving || d.isRecovering() {
-		c.present.view.Hold(d.uid, usable)
-		c.present.ledger.Add(charge)
-	}
-
-	total, joined := asked+starting+ready, starting+ready
-	if attempt := d.attempt(); attempt != nil {
-		assign(c.Engine, d.entry, &attempt.Asked, int32(total))
-		assign(c.Engine, d.entry, &attempt.Joined, int32(joined))
-		assign(c.Engine, d.entry, &attempt.Ready, int32(ready))
-	}
-	v.message = says("the job fits, and waits for " + plural(starting, "starting node") + " to be ready")
-	if v.reason == v1alpha1.ReasonScalingUp {
-		v.message = says(describeAttempt(from, total, joined, ready))
-	}
-	return v
 }
 
-func describeAttempt(from source, asked, joined, ready int) string {
-	what := "up to " + plural(asked, "node")
-	if from.pool != "" {
-		what = plural(asked, "node") + " of pool " + from.pool
-	}
-	if from.domain != "" {
-		what += " in " + from.domain
-	}
-	return fmt.Sprintf("asked for %s: %d joined, %d ready", what, joined, ready)
-}
-
-// startingFor counts the nodes that came during the job's attempt and do not show
-// their devices yet.
-func (c *cycle) startingFor(d *demand) (count int) {
-	for _, node := range c.scale.starting {
-		if d.cameFor(node) && c.isArriving(node, d.scaleUp) && c.assumed[node.Name] == nil &&
-			slices.ContainsFunc(d.podSets, func(set placement.PodSet) bool { return scaleup.Suits(set.Pod.Object(), node) }) {
+// countStartingSince counts the nodes that may have come for the job, and do not show their devices yet.
+func (p attemptPlanner) countStartingSince(since time.Time) (count int) {
+	for _, node := range p.cycle.pools.starting {
+		if joinedSince(node, since) && isArriving(node, p.timeouts.scaleUp, p.clock.now) && p.cycle.growth.assumed[node.Name] == nil &&
+			slices.ContainsFunc(p.podSets, func(set placement.PodSet) bool { return scaleup.Suits(set.Pod.Object(), node) }) {
 			count++
 		}
 	}
 	return count
 }
 
-func (c *cycle) continueAttempt(d *demand, from source, reason string) {
-	status := d.ticket.Status.ScaleUp
-	if status == nil {
-		status = &v1alpha1.ScaleUpStatus{}
-		d.ticket.Status.ScaleUp = status
+func describeAttempt(source ticket.Source, asked, joined, ready int) string {
+	what := "up to " + plural(asked, "node")
+	if source.Pool != "" {
+		what = plural(asked, "node") + " of pool " + source.Pool
 	}
-	// Nodes that are asked for late still get the whole timeout.
-	startsAsking := reason == v1alpha1.ReasonScalingUp && d.waitReason() == v1alpha1.ReasonWaitingForNodes
-	if !d.isAttempting(from) || startsAsking {
-		status.Pool, status.Domain, status.Since = from.pool, from.domain, new(metav1.NewTime(c.now))
-		status.Attempts++
-		c.unwritten.Insert(d.entry)
+	if source.Domain != "" {
+		what += " in " + source.Domain
 	}
-	c.cycleAgainAt(status.Since.Add(d.scaleUp))
+	return fmt.Sprintf("asked for %s: %d joined, %d ready", what, joined, ready)
 }
 
-// stopScaling ends the job's attempt. Its failures are kept for their back-off.
-func (e *Engine) stopScaling(en *entry) {
-	attempt := en.attempt()
-	if attempt == nil {
-		return
+// answer returns the autoscaler's last word on the attempt.
+func (p attemptPlanner) answer() (answer scaleup.Answer) {
+	for _, key := range signalsOf(p.job) {
+		if said, ok := p.cycle.pools.answers[key]; ok {
+			answer = said
+		}
 	}
-	attempt.Since, attempt.Asked, attempt.Joined, attempt.Ready = nil, 0, 0, 0
-	if len(attempt.Failures) == 0 {
-		en.ticket.Status.ScaleUp = nil
+	return answer
+}
+
+// failIfOver returns nil unless the autoscaler has given up, or the time has run out.
+func (p attemptPlanner) failIfOver() *outcome {
+	switch attempt := p.job.ticket.Attempt(); {
+	case attempt == nil:
+		return nil
+	case p.answer().Final:
+		return p.fail("")
+	case !p.clock.now.Before(attempt.Since.Add(p.timeouts.scaleUp)):
+		return p.fail(" after " + p.timeouts.scaleUp.String())
+	default:
+		return nil
 	}
-	e.unwritten.Insert(en)
+}
+
+func (p attemptPlanner) fail(when string) *outcome {
+	attempt := p.job.ticket.Attempt()
+	message := describeAttempt(ticket.Source{Pool: attempt.Pool, Domain: attempt.Domain}, int(attempt.Asked), int(attempt.Joined), int(attempt.Ready)) + when
+	if said := p.answer().Message; said != "" {
+		message += fmt.Sprintf("; the autoscaler said: %.500s", said)
+	}
+	return &outcome{action: failScaleUp, message: says(message)}
+}
+
+// isRefused reports whether the autoscaler has for some time declined to add the
+// nodes that the job still lacks. The wait lets machines join that it did get.
+func (p attemptPlanner) isRefused(plan *scaleUpPlan) bool {
+	since := p.answer().RefusedSince
+	return !since.IsZero() && p.job.ticket.IsAttempting(plan.source) && countNodes(plan.assignments, placement.New) > 0 &&
+		p.clock.hasPassed(latest(since, p.job.ticket.Attempt().Since.Time).Add(p.cycle.options.ScaleUpBackoff))
+}
+
+// misshapenNode returns a node that came for this attempt and could not run any of
+// the job's pods even if it were empty. Buying on would fill the pool with those.
+func (p attemptPlanner) misshapenNode(at option, plan *scaleUpPlan) string {
+	if len(plan.added) == 0 || !p.job.ticket.IsAttempting(plan.source) {
+		return ""
+	}
+	pool := at.scope.pool
+	for _, member := range pool.Members {
+		node := member.Node
+		if member.State == nodestate.Usable && p.job.joinedDuringAttempt(node) && p.cycle.growth.assumed[node.Name] == nil &&
+			scaleup.IsIn(node, at.domain) && !usesNode(plan.assignments, node.Name) && !p.runsAnyPod(pool.Emptied(member)) {
+			return node.Name
+		}
+	}
+	return ""
+}
+
+func (p attemptPlanner) runsAnyPod(empty placement.Assumed) bool {
+	view := p.cycle.observed.cluster.View().Without(func(types.UID) bool { return true })
+	view.Assume(empty)
+	onlyThere := func(node *corev1.Node, _ placement.Tier, _ *placement.Pod) string {
+		if node.Name != empty.Node.Name {
+			return "are not in question"
+		}
+		return ""
+	}
+	return slices.ContainsFunc(p.podSets, func(set placement.PodSet) bool {
+		one := placement.PodSet{Name: set.Name, Pod: set.Pod, Count: 1, Min: 1}
+		return (p.wantsAccelerator(set.Pod) || !p.wantsAnyAccelerator()) &&
+			view.Place(p.cycle.ctx, placement.Request{PodSets: []placement.PodSet{one}, UpTo: placement.Starting, Eligible: onlyThere}).Fits
+	})
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -28,134 +29,135 @@ type Explanation struct {
 	Message string
 	// PodSets says where the pods would go.
 	PodSets []v1alpha1.PodSetAdmission
-	// Notes say what else stands in the way, and which nodes would be asked for.
+	// Notes say what else stands in the way, and what would be done for the job.
 	Notes []string
 }
 
-// Explain judges a job that is not queued against the objects that were set, as a
-// cycle would. realPods are dry-run pods by pod set; without them the templates are
-// judged. It is for an engine that knows no jobs and on which Decide is never called.
-func (e *Engine) Explain(ctx context.Context, job *jobs.Job, realPods map[string]*corev1.Pod) Explanation {
-	if _, err := termsOf(job); err != nil {
+// Explain plans a job that is not queued against the objects that were set, and commits
+// nothing. realPods are dry-run pods by pod set; without them the templates are judged.
+// It is for an engine that knows no jobs and on which Decide is never called.
+func (e *Engine) Explain(ctx context.Context, object *jobs.Job, realPods map[string]*corev1.Pod) Explanation {
+	if _, err := termsOf(object); err != nil {
 		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: err.Error()}
 	}
-	e.refreshTree()
-	e.refreshPools()
+	s := e.state
+	s.pools.canRequest = true
+	e.refreshDerived()
 	e.accountForTickets()
 
 	var notes []string
-	queue := e.tree.Queue(job.Queue)
+	queue := s.tree.Queue(object.Queue)
 	if queue == nil {
-		queue = unlimitedQueue(nil)
-		if len(e.queues) > 0 && job.Queue != "" {
-			notes = append(notes, fmt.Sprintf("queue %q does not exist", job.Queue))
+		queue = withoutQuota(&v1alpha1.QueueSpec{})
+		if len(s.observed.queues) > 0 && object.Queue != "" {
+			notes = append(notes, queueNotFound(object.Queue).message)
 		}
-	} else if _, message := e.screenQueue(queue, job.Namespace); message != "" {
-		notes = append(notes, message)
+	} else if refused := s.validateQueue(queue, object.Namespace); refused != nil {
+		notes = append(notes, refused.message)
 	}
-	if message := e.screenDispatch(job, queue); message != "" {
-		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: message, Notes: notes}
-	} else if workers := queue.Spec.Workers; len(workers) > 0 {
+	job := &jobState{namespace: object.Namespace, object: object, mode: e.local, ticket: s.tickets.New(object.Namespace, object.Ref, object.Created)}
+	job.ticket.SetQueue(object.Queue)
+	s.syncPriority(job)
+	if e.remote.owns(job) {
+		if refused := e.remote.validate(job, queue); refused != nil {
+			return Explanation{Verdict: refused.reason, Message: refused.message, Notes: notes}
+		}
 		return Explanation{Message: fmt.Sprintf("queue %s dispatches to the workers %v, whose nodes cannot be seen from here: create the job with the annotation %s for their answers",
-			queue.Name, workers, v1alpha1.AnnotationEvaluateOnly), Notes: notes}
+			queue.Name, queue.Spec.Workers, v1alpha1.AnnotationEvaluateOnly), Notes: notes}
 	}
-	for i := range job.PodSets {
-		if set := &job.PodSets[i]; realPods[set.Name] != nil {
-			e.shapeOf(job.Namespace, set).pod = placement.NewPod(realPods[set.Name])
+	for i := range object.PodSets {
+		set := &object.PodSets[i]
+		shape := s.shapes.get(object.Namespace, set, s.now)
+		shape.isReal = true
+		if pod := realPods[set.Name]; pod != nil {
+			shape.pod = placement.NewPod(pod)
 		}
 	}
 
-	d := e.demandOf(&entry{namespace: job.Namespace, job: job, ticket: &v1alpha1.Ticket{}}, queue)
-	explanation := e.newCycle(ctx).explainFit(d)
+	c := newCycle(ctx, s)
+	c.assumeBootingNodes()
+	explanation := explain(c, s.newRequest(job, queue))
 	explanation.Notes = append(notes, explanation.Notes...)
 	return explanation
 }
 
-func unlimitedQueue(pools []string) *quota.Queue {
-	return quota.NewTree(map[string]*v1alpha1.Queue{"": {Spec: v1alpha1.QueueSpec{Pools: pools}}}, nil).Queue("")
+// withoutQuota returns a queue that has the same nodes, and neither limits nor evicts.
+func withoutQuota(spec *v1alpha1.QueueSpec) *quota.Queue {
+	unlimited := &v1alpha1.Queue{Spec: v1alpha1.QueueSpec{Pools: spec.Pools, ScaleUp: spec.ScaleUp}}
+	return quota.NewTree(map[string]*v1alpha1.Queue{"": unlimited}, nil).Queue("")
 }
 
-// accountForTickets books the admissions that were set. Their jobs are not known, so
-// a seat with no settled pod is reserved for what its Ticket says that it is charged.
+// accountForTickets books the admissions that were set. Their jobs are not known, so an
+// assignment with no settled pod is reserved for what its Ticket says that it is charged.
 func (e *Engine) accountForTickets() {
-	for _, en := range inOrder(e.untended) {
-		live := e.livePods(en)
-		if e.account(en, live); !en.isAdmitted() {
+	s := e.state
+	for _, job := range s.jobs.takeUnsynced() {
+		job.findLivePods(s.observed)
+		s.account(job)
+		if !job.isAdmitted() {
 			continue
 		}
-		var slots []placement.Assignment
-		seating := seatPods(en.plan.seats, live)
-		e.settle(seating)
-		for _, seat := range seating {
-			if seat.pod == nil || !seat.pod.settled {
-				slots = append(slots, placement.Assignment{PodSet: seat.PodSet, Node: seat.Node, Pod: e.podUsing(en.namespace, seat.Usage)})
+		var expected []placement.Assignment
+		matches := matchPods(job.admission.assignments, job.live)
+		settle(s.observed.cluster, matches)
+		for _, m := range matches {
+			if m.pod == nil || !m.pod.settled {
+				expected = append(expected, placement.Assignment{PodSet: m.PodSet, Node: m.Node, Pod: podUsing(s.observed.cluster, job.namespace, m.Usage)})
 			}
 		}
-		e.cluster.Reserve(en.uid, slots)
+		s.observed.cluster.Reserve(job.uid, expected)
 	}
 }
 
-func (c *cycle) explainFit(d *demand) Explanation {
-	if d.invalid != nil {
-		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: d.invalid.Error()}
+func explain(c *cycle, r *request) Explanation {
+	if r.invalid != nil {
+		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: r.invalid.Error()}
 	}
-	if len(d.podSets) == 0 {
+	if len(r.podSets) == 0 {
 		return Explanation{Verdict: VerdictFits, Message: "the job wants no pods"}
 	}
-	c.assumeBootingNodes()
-	scopes := c.scopesOf(d)
-	if len(scopes) > 1 && len(d.queue.Spec.Pools) == 0 {
-		scopes = append(scopes, scope{})
+	o := c.newPlanner(r).findCapacity()
+	notes := notesOn(o)
+	// The verdict is about nodes alone.
+	if o.misfit != nil && cmp.Or(o.misfit.onPresentNodes, o.misfit).overQuota {
+		unlimited := *r
+		unlimited.queue = withoutQuota(r.queue.Spec)
+		o = c.newPlanner(&unlimited).findCapacity()
 	}
 
-	// The plan within the quota is the one that would run. The verdict is about nodes alone.
-	var notes []string
-	slots, m := c.fit(d, search{room: c.present}, scopes)
-	if m == nil {
-		return planned(VerdictFits, slots, nil)
-	}
-	if m.overQuota {
-		notes = append(notes, m.text())
-	}
-	unlimited := *d
-	unlimited.queue = unlimitedQueue(d.queue.Spec.Pools)
-	now := c.place(c.ctx, &unlimited, search{room: c.present}, scopes)
-	if now.Fits {
-		return planned(VerdictFits, now.Assignments, notes)
-	}
-	soon := c.place(c.ctx, &unlimited, search{room: c.future, upTo: placement.Starting}, scopes)
 	switch {
-	case now.Invalid != nil:
-		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: now.Invalid.Error()}
-	case soon.Fits:
-		return planned(v1alpha1.ReasonWaitingForNodes, soon.Assignments, notes)
-	case soon.Invalid != nil && len(c.assumed) == 0:
-		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: soon.Invalid.Error()}
+	case o.action == admit:
+		return Explanation{Verdict: VerdictFits, Message: o.message(), PodSets: pinning.PodSets(toStored(o.assignments)), Notes: notes}
+	case o.action == reject:
+		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: o.message()}
+	case o.scaleUp != nil && o.scaleUp.progress.New == 0 && o.scaleUp.unplanned == 0:
+		assignments := o.scaleUp.assignments
+		message := fmt.Sprintf("there is room for %s, but it has to wait for %s to be ready", describeAssignments(assignments), plural(o.scaleUp.progress.Starting, "starting node"))
+		return Explanation{Verdict: v1alpha1.ReasonWaitingForNodes, Message: message, PodSets: pinning.PodSets(toStored(assignments)), Notes: notes}
+	default:
+		return Explanation{Verdict: v1alpha1.ReasonNoFit, Message: cmp.Or(o.misfit.onPresentNodes, o.misfit).message(), Notes: notes}
 	}
-
-	message := now.Message()
-	if !m.beyondQuota {
-		if p := c.bestPurchase(d, scopes, m); p != nil {
-			m.remarks = []string{fmt.Sprintf("once queued, it would ask for %s of pool %s", plural(len(p.added), "node"), p.scope.pool.Name)}
-		}
-	}
-	return Explanation{Verdict: v1alpha1.ReasonNoFit, Message: message, Notes: append(notes, m.remarks...)}
 }
 
-func planned(verdict string, slots []placement.Assignment, notes []string) Explanation {
-	seats := make([]pinning.StoredAssignment, len(slots))
-	for i, slot := range slots {
-		seats[i] = pinning.StoredAssignment{PodSet: slot.PodSet, Node: slot.Node, Usage: slot.Usage}
+// notesOn says which quota a job lacks, and what would be done for it or why nothing would.
+func notesOn(o *outcome) (notes []string) {
+	if o.misfit == nil {
+		return nil
 	}
-	message := "there is room for " + describeSlots(slots)
-	if starting := countNodes(slots, placement.Starting); starting > 0 {
-		message += ", but it has to wait for " + plural(starting, "starting node") + " to be ready"
+	if o.misfit.overQuota {
+		notes = append(notes, o.misfit.message())
 	}
-	return Explanation{Verdict: verdict, Message: message, PodSets: pinning.PodSets(seats), Notes: notes}
+	if o.action == preempt || o.action == scaleUp && len(o.scaleUp.added) > 0 {
+		return append(notes, "once queued, "+o.describeWould()())
+	}
+	if o.scaleUp != nil {
+		return append(notes, o.scaleUp.remarks...)
+	}
+	return append(notes, o.misfit.remarks...)
 }
 
 // podUsing makes up a pod that takes as much as a Ticket says.
-func (e *Engine) podUsing(namespace string, usage v1alpha1.Usage) *placement.Pod {
+func podUsing(cluster *placement.Cluster, namespace string, usage v1alpha1.Usage) *placement.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace}}
 	pod.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: usage.Resources}}}
 	pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
@@ -166,7 +168,7 @@ func (e *Engine) podUsing(namespace string, usage v1alpha1.Usage) *placement.Pod
 			Name:    "devices",
 			Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: class, Count: count.Value()},
 		}}
-		e.cluster.Set(template)
+		cluster.Set(template)
 		pod.Spec.ResourceClaims = append(pod.Spec.ResourceClaims, corev1.PodResourceClaim{Name: class, ResourceClaimTemplateName: &template.Name})
 	}
 	for _, claim := range usage.Claims {

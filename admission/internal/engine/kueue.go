@@ -1,212 +1,274 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
+	"time"
 
-	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/kueue"
+	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
+	"github.com/gpugate/gpugate/admission/internal/ticket"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// kueueFront is what the engine knows about Kueue. Each Workload of a ClusterQueue
-// that a Queue stands in front of is a job of that Queue. To admit it is to let Kueue
-// have it, and to suspend it is to deactivate it.
-type kueueFront struct {
-	*kueue.State
-	// complete is true once every object of Kueue's has been observed.
-	complete bool
-	// queues names the Queue in front of each ClusterQueue, as of tree.
-	queues map[string]string
-	tree   *quota.Tree
-	// unsorted are the Workloads that changed since they were matched to a Queue.
-	unsorted sets.Set[types.NamespacedName]
-	// outsiders are held by gpugate, but belong to no Queue.
-	outsiders []*jobs.Job
-	// open are the entries that wait, and that Kueue could admit at any moment.
-	open sets.Set[*entry]
+const (
+	// recheckLabels is how soon a Workload notices that its job has left gpugate's own queue.
+	recheckLabels      = 5 * time.Second
+	deactivatedMessage = "someone else deactivated the Workload; set its spec.active to queue it again"
+)
 
-	// pods are by Workload, which may not have been observed yet.
-	pods  map[types.NamespacedName]map[types.UID]*trackedPod
-	byPod map[types.UID]types.NamespacedName
-	// strayed is set when a pod was bound to another node than the plan had for it.
+// kueueMode stands in front of Kueue, which keeps the quota and starts the pods. To admit
+// a Workload is to let Kueue have it, and to suspend one is to deactivate it.
+type kueueMode struct {
+	*state
+	workloads *workloadStore
+	// ungated are the Workloads that wait, and that Kueue could admit at any moment.
+	ungated sets.Set[*jobState]
+	// strayed is set when a pod was bound to another node than was planned for it.
 	strayed bool
 	// flavored keeps pods with their flavors, and with them placement's caches.
 	flavored map[flavoredKey]*placement.Pod
+	headroom headroom
 }
 
-func newKueueFront() kueueFront {
-	return kueueFront{
-		State:    kueue.NewState(),
-		unsorted: sets.New[types.NamespacedName](),
-		open:     sets.New[*entry](),
-		pods:     map[types.NamespacedName]map[types.UID]*trackedPod{},
-		byPod:    map[types.UID]types.NamespacedName{},
-		flavored: map[flavoredKey]*placement.Pod{},
-	}
+func newKueueMode(s *state) *kueueMode {
+	return &kueueMode{state: s, workloads: newWorkloadStore(s), ungated: sets.New[*jobState](), flavored: map[flavoredKey]*placement.Pod{}}
 }
 
-// SetKueueComplete records that all of Kueue's objects have been given to ObserveKueue.
-func (e *Engine) SetKueueComplete() {
-	e.kueue.complete, e.kueue.tree = true, nil
-}
+func (m *kueueMode) placesPods() bool { return true }
 
-// ForgetKueue records that Kueue's API is gone.
-func (e *Engine) ForgetKueue() {
-	for name := range e.kueue.Workloads() {
-		e.DeleteJob(e.kueue.Workload(name).UID)
-	}
-	e.kueue.State, e.kueue.complete, e.statusSeen = kueue.NewState(), false, true
-}
-
-// ObserveKueue records an object from kueue.Read, or that it is gone.
-func (e *Engine) ObserveKueue(obj metav1.Object, exists bool) {
-	w, isWorkload := obj.(*kueue.Workload)
-	if !isWorkload {
-		if e.kueue.Observe(obj, exists) {
-			e.kueue.tree = nil
-			clear(e.kueue.flavored)
+func (m *kueueMode) validate(job *jobState, _ *quota.Queue) *refusal {
+	w := m.workloads.of(job)
+	for _, owner := range w.OwnerReferences {
+		if other := m.jobs.byUID[owner.UID]; other != nil && other.object != nil {
+			// Removing the label does not change the Workload.
+			job.clock.wakeAt(m.now.Add(recheckLabels))
+			return invalid("%s %s names both a gpugate queue and a Kueue queue; remove one of the labels", owner.Kind, owner.Name)
 		}
+	}
+	switch {
+	case w.Deactivated:
+		return &refusal{v1alpha1.ReasonOnHold, deactivatedMessage}
+	case len(w.OtherGates) > 0:
+		// Capacity cannot be kept for as long as other gates may take, so gpugate goes last.
+		return &refusal{v1alpha1.ReasonOnHold, "the Workload is also gated by " + strings.Join(w.OtherGates, ", ")}
+	}
+	if reason, message := m.workloads.Refuses(w, m.observed.namespaces[w.Namespace]); reason != "" {
+		return &refusal{reason, message}
+	}
+	return nil
+}
+
+func (m *kueueMode) sync(job *jobState) {
+	w := m.workloads.of(job)
+	if job.isAdmitted() {
+		m.syncAdmission(job)
+	}
+	if job.isAdmitted() {
+		m.syncReleased(job, w)
+	}
+	m.dropRevokedAdmission(job)
+	if !job.isAdmitted() {
+		m.syncHeld(job, w)
+	}
+}
+
+// syncHeld keeps a waiting Workload from Kueue, and queues it if nothing stands in the way.
+func (m *kueueMode) syncHeld(job *jobState, w *kueue.Workload) {
+	job.ticket.SetQueue(job.object.Queue)
+	m.syncPriority(job)
+	queue := m.tree.Queue(job.object.Queue)
+	isOpen := !w.IsHeld() && !w.Deactivated && !job.object.Finished
+	mustStop := job.isBackingOff() || queue != nil && queue.StoppedBy(v1alpha1.StopHoldAndDrain) != nil
+	if isOpen && w.Reservation != nil && !mustStop && job.phase() != revoking {
+		m.adopt(job, w)
 		return
 	}
-	name := types.NamespacedName{Namespace: w.Namespace, Name: w.Name}
-	if exists && e.kueue.Workload(name) == nil {
-		for _, pod := range e.kueue.pods[name] {
-			e.cluster.SetPod(pod.Pod, w.UID)
-		}
-	}
-	e.needCycle = e.kueue.Observe(w, exists) || e.needCycle
-	if e.kueue.unsorted.Insert(name); !exists {
-		e.DeleteJob(w.UID)
-	}
-}
 
-// refreshKueue matches Workloads to Queues.
-func (e *Engine) refreshKueue() {
-	k := &e.kueue
-	if !k.complete {
-		return
-	}
-	if k.tree != e.tree {
-		k.tree, k.queues, e.needCycle = e.tree, map[string]string{}, true
-		// Of several Queues the first by name wins.
-		for _, queue := range slices.Backward(e.tree.Queues()) {
-			for _, name := range queue.Spec.Kueue.ClusterQueues {
-				k.queues[name] = queue.Name
-			}
+	// gpugate has no grounds to stop a Workload that it has not judged.
+	mustWait := job.lacksCapacity
+	switch refused := m.refusalOf(job); {
+	case refused != nil:
+		job.ticket.SetWaiting(refused.reason, refused.message)
+		m.dequeue(job)
+		mustWait = refused.isHold()
+	case mustStop || job.phase() == revoking || w.Reservation != nil || m.hasPodsOnNodes(job):
+		if job.ticket.Verdict() == nil {
+			job.ticket.SetWaiting(v1alpha1.ReasonBlocked, stoppingMessage)
 		}
-		k.unsorted.Insert(slices.Collect(k.Workloads())...)
-	}
-	for name := range k.unsorted {
-		if w := k.Workload(name); w != nil {
-			e.sortWorkload(w)
-		}
-	}
-	if len(k.unsorted) > 0 {
-		k.unsorted = sets.New[types.NamespacedName]()
-	}
-}
-
-func (e *Engine) sortWorkload(w *kueue.Workload) {
-	clusterQueue := e.kueue.ClusterQueueOf(w)
-	job := *w.Job
-	job.Queue = e.kueue.queues[clusterQueue]
-	switch en := e.entries[w.UID]; {
-	case job.Finished && (en == nil || en.ticket == nil):
-		// Kueue may keep thousands from before gpugate came.
-	case job.Finished:
-		job.Queue = en.ticket.Spec.Queue
-		e.SetJob(&job)
-	case job.Queue != "" && !w.Shifting:
-		e.SetJob(&job)
+		m.dequeue(job)
+		mustWait = true
 	default:
-		e.DeleteJob(w.UID)
-		// With no LocalQueue it cannot run, and may yet turn out to be ours.
-		if w.IsHeld() && clusterQueue != "" {
-			e.kueue.outsiders = append(e.kueue.outsiders, w.Job)
+		m.enqueue(job, fmt.Sprint("\n", m.workloads.ClusterQueueOf(w), w.MinCounts))
+	}
+
+	// A gate cannot be put back. So a Workload that has none, as after Kueue preempted
+	// it, is deactivated while it waits, or it would take the next quota that is free.
+	ungated := isOpen && w.Reservation == nil && !w.OfPods && !w.Retrying
+	include(m.ungated, job, ungated)
+	if ungated && mustWait || isOpen && w.Reservation != nil && mustStop {
+		job.setStep(Suspend)
+	} else {
+		job.setStep(NoStep)
+	}
+}
+
+// hasPodsOnNodes keeps a Workload from buying nodes in place of those that it is leaving.
+func (m *kueueMode) hasPodsOnNodes(job *jobState) bool {
+	return slices.ContainsFunc(m.workloads.podsOf(job), func(pod *trackedPod) bool {
+		return m.observed.nodes[pod.Spec.NodeName] != nil && !pod.hasEnded() && pod.DeletionTimestamp != nil && !job.clock.hasPassed(pod.DeletionTimestamp.Time)
+	})
+}
+
+// adopt tracks a Workload that Kueue admitted while gpugate was not gating it.
+func (m *kueueMode) adopt(job *jobState, w *kueue.Workload) {
+	job.admit([]string{job.object.Queue}, v1alpha1.Admission{}, "Kueue gave the Workload quota while gpugate did not hold it", m.now)
+	job.admission.plannedKeys = nil
+	m.syncReleased(job, w)
+}
+
+// syncReleased follows a Workload that Kueue may have. Its pods are not pinned, so the
+// assignments follow them, and capacity for those still to come is kept only for a while.
+func (m *kueueMode) syncReleased(job *jobState, w *kueue.Workload) {
+	m.ungated.Delete(job)
+	m.dequeue(job)
+	pods := m.workloads.podsOf(job)
+	m.evictIfStuck(job, w, pods)
+	if !job.isAdmitted() {
+		return
+	}
+	if w.IsHeld() {
+		job.setStep(Resume)
+	} else {
+		job.setStep(NoStep)
+	}
+
+	timeout, since := m.timeoutsFor(job).bind, job.ticket.Status().Admission.AdmittedAt.Time
+	if w.Reservation != nil {
+		job.admission.hadQuota = true
+		job.admission.flavors = w.Reservation.Flavors
+		since = latest(since, w.Reservation.Since)
+	}
+	switch scheduled := job.ticket.Condition(v1alpha1.ConditionPodsScheduled); {
+	case scheduled != nil && scheduled.Status == metav1.ConditionTrue:
+	case w.Reservation != nil && allWerePlaced(job, w, pods):
+		job.ticket.SetScheduled()
+		m.trigger.wakeAll()
+	case scheduled == nil && job.clock.hasPassed(since.Add(timeout)):
+		// The pods may wait for an admission check or for each other, which is no fault.
+		job.ticket.SetCondition(v1alpha1.ConditionPodsScheduled, metav1.ConditionFalse, v1alpha1.ReasonBindTimeout,
+			fmt.Sprintf("not all pods were bound within %s, so no room is kept for the rest", timeout))
+		m.trigger.wakeAll()
+	}
+	m.setMatches(job, m.followPods(job))
+}
+
+// evictIfStuck ends the admission of a Workload that was stopped, or that gets no quota or no node.
+func (m *kueueMode) evictIfStuck(job *jobState, w *kueue.Workload, pods []*trackedPod) {
+	timeout := m.timeoutsFor(job).bind
+	switch {
+	case w.Deactivated:
+		job.evict(ticket.Eviction{Reason: v1alpha1.ReasonOnHold, Message: deactivatedMessage})
+	case w.Reservation != nil:
+		if pod := overdueToBind(job, w, pods, timeout); pod != nil {
+			m.evictForBindTimeout(job, fmt.Sprintf("pod %s did not bind within %s%s", pod.Name, timeout, schedulerSays(pod.Pod)), nil)
+		}
+	case job.admission.hadQuota || job.hasScheduled():
+		job.evict(ticket.Eviction{Reason: v1alpha1.ReasonPreempted, Message: "Kueue took back the Workload's quota: " + w.Pending})
+	case job.clock.hasPassed(job.ticket.Status().Admission.AdmittedAt.Add(timeout)):
+		cause := fmt.Sprintf("Kueue gave the Workload no quota within %s (%.600s)", timeout, cmp.Or(w.Pending, "it gave no reason"))
+		if w.OfPods || w.Retrying {
+			// A Workload that is never deactivated may get quota at any moment, so it does not back off.
+			job.evict(ticket.Eviction{Reason: v1alpha1.ReasonBindTimeout, Message: cause, BindTimeout: true})
+		} else {
+			m.evictForBindTimeout(job, cause, nil)
 		}
 	}
 }
 
-func (en *entry) workloadName() types.NamespacedName {
-	return types.NamespacedName{Namespace: en.namespace, Name: en.job.Ref.Name}
-}
-
-// workloadOf returns nil for any other kind of job.
-func (e *Engine) workloadOf(en *entry) *kueue.Workload {
-	if en.job == nil || !kueue.IsWorkload(en.job.Ref) {
+// overdueToBind returns a pod that has waited too long for a node. Pods beyond those
+// that the quota is for, such as a Ray cluster may add, do not count.
+func overdueToBind(job *jobState, w *kueue.Workload, pods []*trackedPod, timeout time.Duration) *trackedPod {
+	if !w.Reservation.Running {
 		return nil
 	}
-	return e.kueue.Workload(en.workloadName())
-}
-
-// workloadClass is what a decision about a Workload depends on besides its pods.
-func (e *Engine) workloadClass(en *entry) string {
-	if w := e.workloadOf(en); w != nil {
-		return fmt.Sprint("\n", e.kueue.ClusterQueueOf(w), w.MinCounts)
-	}
-	return ""
-}
-
-// observeWorkloadPod keeps track of a pod that Kueue started, and returns its
-// Workload's UID if that is known.
-func (e *Engine) observeWorkloadPod(pod *corev1.Pod, exists bool) types.UID {
-	k := &e.kueue
-	e.tendWorkloadOfPod(pod.UID)
-	if before, ok := k.byPod[pod.UID]; ok {
-		delete(k.byPod, pod.UID)
-		if delete(k.pods[before], pod.UID); len(k.pods[before]) == 0 {
-			delete(k.pods, before)
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod *trackedPod) bool { return pod.hasEnded() || pod.DeletionTimestamp != nil })
+	bound := map[string]int{}
+	for _, pod := range pods {
+		if pod.isBound() {
+			bound[pod.podSet]++
 		}
 	}
-	name := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Annotations[kueue.WorkloadAnnotation]}
-	if !exists || name.Name == "" || !e.options.Kueue.Enabled {
-		return ""
-	}
-	if k.pods[name] == nil {
-		k.pods[name] = map[types.UID]*trackedPod{}
-	}
-	k.pods[name][pod.UID], k.byPod[pod.UID] = &trackedPod{Pod: pod, podSet: pod.Labels[kueue.PodSetLabel]}, name
-	return e.tendWorkloadOfPod(pod.UID)
-}
-
-func (e *Engine) tendWorkloadOfPod(pod types.UID) (workload types.UID) {
-	w := e.kueue.Workload(e.kueue.byPod[pod])
-	if w == nil {
-		return ""
-	}
-	if en := e.entries[w.UID]; en != nil {
-		e.untended.Insert(en)
-	}
-	return w.UID
-}
-
-// workloadPods lists a Workload's pods, oldest first.
-func (e *Engine) workloadPods(en *entry) []*trackedPod {
-	return slices.SortedFunc(maps.Values(e.kueue.pods[en.workloadName()]), comparePods)
-}
-
-// kueueFault says what keeps a Queue from standing in front of its ClusterQueues.
-func (e *Engine) kueueFault(queue *quota.Queue) *quota.Fault {
-	for _, name := range queue.Spec.Kueue.ClusterQueues {
-		switch {
-		case !e.options.Kueue.Enabled:
-			return &quota.Fault{Reason: v1alpha1.ReasonDisabled, Message: "the queue names ClusterQueues, but the controller's configuration does not set kueue.enabled"}
-		case !e.kueue.complete:
-			return &quota.Fault{Reason: v1alpha1.ReasonCRDNotInstalled, Message: "the queue names ClusterQueues, but the cluster does not serve " + kueue.GroupVersion.String()}
-		case e.kueue.queues[name] != queue.Name:
-			return &quota.Fault{Reason: v1alpha1.ReasonClusterQueueTaken, Message: fmt.Sprintf("queue %s stands in front of ClusterQueue %s too, and gets its Workloads", e.kueue.queues[name], name)}
-		case e.kueue.ClusterQueue(name) == nil:
-			return &quota.Fault{Reason: v1alpha1.ReasonClusterQueueNotFound, Message: fmt.Sprintf("ClusterQueue %q does not exist", name)}
+	for _, pod := range pods {
+		set := job.podSet(pod.podSet)
+		if !pod.isBound() && len(pod.Spec.SchedulingGates) == 0 && set != nil && bound[set.Name] < set.Count &&
+			job.clock.hasPassed(latest(pod.CreationTimestamp.Time, w.Reservation.Since).Add(timeout)) {
+			return pod
 		}
 	}
 	return nil
+}
+
+// allWerePlaced counts pods that have ended too, unless they are from an earlier admission.
+func allWerePlaced(job *jobState, w *kueue.Workload, pods []*trackedPod) bool {
+	bound := map[string]int{}
+	for _, pod := range pods {
+		if pod.isBound() && (!pod.hasEnded() || !pod.CreationTimestamp.Time.Before(w.Reservation.Since)) {
+			bound[pod.podSet]++
+		}
+	}
+	return !slices.ContainsFunc(job.object.PodSets, func(set jobs.PodSet) bool { return bound[set.Name] < set.Count })
+}
+
+// followPods assigns each bound pod to the node that it is on. One that is not on a
+// planned node frees an assignment elsewhere.
+func (m *kueueMode) followPods(job *jobState) []match {
+	var matches []match
+	planned, unassigned := map[podSetOnNode]int{}, map[string]int{}
+	for _, assignment := range job.admission.assignments {
+		planned[podSetOnNode{assignment.PodSet, assignment.Node}]++
+	}
+	for _, set := range job.object.PodSets {
+		unassigned[set.Name] = set.Count
+	}
+	for _, pod := range m.workloads.podsOf(job) {
+		if !pod.isBound() || pod.hasEnded() {
+			continue
+		}
+		usage, settled := m.observed.cluster.Settled(pod.Pod)
+		pod.settled = settled
+		matches = append(matches, match{pinning.StoredAssignment{PodSet: pod.podSet, Node: pod.Spec.NodeName, Usage: usage}, pod})
+		unassigned[pod.podSet]--
+		key := podSetOnNode{pod.podSet, pod.Spec.NodeName}
+		planned[key]--
+		if planned[key] < 0 {
+			m.strayed = true
+			m.trigger.wakeAll()
+		}
+	}
+	for _, assignment := range job.admission.assignments {
+		if key := (podSetOnNode{assignment.PodSet, assignment.Node}); !job.hasScheduled() && planned[key] > 0 && unassigned[assignment.PodSet] > 0 {
+			planned[key]--
+			unassigned[assignment.PodSet]--
+			matches = append(matches, match{StoredAssignment: assignment})
+		}
+	}
+	return matches
+}
+
+// setMatches makes those the job's assignments, and reserves their capacity.
+func (m *kueueMode) setMatches(job *jobState, matches []match) {
+	if assignments := assignmentsOf(matches); !equality.Semantic.DeepEqual(assignments, job.admission.assignments) {
+		job.setAssignments(assignments)
+	}
+	m.reserve(job, matches)
 }

@@ -61,7 +61,7 @@ func TestPodsWaitForTheirClaimsButNotForEver(t *testing.T) {
 	}
 }
 
-func TestASeatIsKeptForAReplacementPod(t *testing.T) {
+func TestAnAssignmentIsKeptForAReplacementPod(t *testing.T) {
 	w := newWorld(t, queue("default"))
 	w.addNodes(8, nil, "a")
 	w.submit("job", 8)
@@ -223,7 +223,7 @@ func TestADeletedJobsPodsStayChargedUntilTheirDeadline(t *testing.T) {
 	equal(t, "nodes", w.nodesOf("next"), []string{"b"})
 }
 
-func TestAPodLargerThanItsSeatStaysGated(t *testing.T) {
+func TestAPodLargerThanItsAssignmentStaysGated(t *testing.T) {
 	w := newWorld(t, queue("default", atMost(1)))
 	w.addNodes(8, nil, "a")
 	w.submit("job", 1)

@@ -1,153 +1,131 @@
 package engine
 
 import (
-	"fmt"
-	"maps"
 	"slices"
 	"sort"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
+	"github.com/gpugate/gpugate/admission/internal/ticket"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 // askAutoscaler serves a job that no pool of a known shape can: placeholders mirror
-// its pods, and the autoscaler works out the nodes.
-func (c *cycle) askAutoscaler(d *demand, scopes []scope, m *miss) (verdict, bool) {
-	if m.beyondQuota || m.poolRefused {
-		return verdict{}, false
+// its pods, and the autoscaler works out the nodes. It returns nil if it cannot.
+func (p *scaleUpPlanner) askAutoscaler() *outcome {
+	if p.misfit.beyondQuota || p.refusal.poolRefused {
+		return nil
 	}
-	sc, found := c.scopeToMirror(d, scopes, m)
+	sc, found := p.scopeToMirror()
 	if !found {
-		return verdict{}, false
+		return nil
 	}
-	var from source
-	if sc.pool != nil {
-		from.pool = sc.pool.Name
+	result := p.place(search{capacity: p.cycle.future, upTo: placement.Starting}, []scope{sc})
+	switch {
+	case result.Invalid != nil:
+		return rejectAsInvalid(result.Invalid.Error())
+	case !result.Fits && (p.refusal.overQuota || p.scaleUpMethod() == v1alpha1.ScaleUpNone):
+		return nil
 	}
 
-	result := c.place(c.ctx, d, search{room: c.future, upTo: placement.Starting}, []scope{sc})
-	slots := result.Assignments
-	if result.Invalid != nil {
-		return refusal(v1alpha1.ReasonInvalid, result.Invalid.Error()), true
-	}
-	if !result.Fits && (m.overQuota || d.scaleUpMethod() == v1alpha1.ScaleUpNone) {
-		return verdict{}, false
-	}
-	mirror := c.newMirror(d, sc)
-	counts, charge := countsOf(d, slots), c.chargeForSlots(d, slots)
+	plan := &scaleUpPlan{source: sc.source(), assignments: result.Assignments}
+	mirror := p.newMirror(sc)
+	planned := countByPodSet(p.podSets, plan.assignments)
+	counts := planned
 	if !result.Fits {
-		if counts, charge = c.withinHeadroom(d, mirror, m); counts == nil {
-			return verdict{}, false
+		counts, plan.estimate = p.withinHeadroom(mirror)
+		if counts == nil {
+			return nil
 		}
 	}
-	unplanned := max(0, sum(counts)-len(slots))
-	if sc.pool != nil && unplanned > 0 {
-		switch room := sc.pool.Room(c.asked[from.pool], unplanned); {
+	plan.unplanned = max(0, sum(counts)-len(plan.assignments))
+	if sc.pool != nil && plan.unplanned > 0 {
+		switch room := sc.pool.Room(p.cycle.growth.asked[sc.pool.Name], plan.unplanned); {
 		case room == 0:
-			m.remarks = append(m.remarks, fmt.Sprintf("pool %s is at its maxNodes", from.pool))
-			return verdict{}, false
-		case room < unplanned:
+			p.refusal.remark("pool %s is at its maxNodes", sc.pool.Name)
+			return nil
+		case room < plan.unplanned:
 			// Each pod may take a node. One node shows the shape, and so whether all would fit.
-			counts, unplanned = withOneMore(countsOf(d, slots), counts), 1
+			counts = withOneMore(planned, counts)
+			plan.unplanned = 1
 		}
 	}
-	if remark := c.signalMirror(d, mirror, from, counts, slots); remark != "" {
-		m.remarks = append(m.remarks, remark)
-		return verdict{}, false
-	}
+	plan.signal = p.mirrorSignal(mirror, plan, counts)
+	plan.remarks = p.refusal.remarks
 
-	if sc.pool != nil {
-		c.asked[from.pool] += unplanned
+	o := p.await(askAutoscaler, plan)
+	if o != nil && plan.unplanned > 0 {
+		progress := o.message
+		o.message = func() string { return progress() + "; " + p.refusal.text() }
+		o.verdict = v1alpha1.VerdictMayGrow
 	}
+	return o
+}
 
-	// The misfit is worked out before the holds below change the view.
-	var cause string
-	if unplanned > 0 && (c.explain || d.waitReason() != v1alpha1.ReasonScalingUp) {
-		remarked := m.with()
-		cause = "; " + remarked.text()
+func (sc scope) source() ticket.Source {
+	if sc.pool == nil {
+		return ticket.Source{}
 	}
-	v := c.awaitNodes(d, from, slots, charge, unplanned)
-	v.message = says(v.text() + cause)
-	return v, true
+	return ticket.Source{Pool: sc.pool.Name}
 }
 
 // scopeToMirror returns any node, or else the first of the queue's pools whose shape is unknown.
-func (c *cycle) scopeToMirror(d *demand, scopes []scope, m *miss) (scope, bool) {
-	if len(d.queue.Spec.Pools) == 0 {
-		scopes = []scope{{}}
+func (p *scaleUpPlanner) scopeToMirror() (scope, bool) {
+	scopes := p.within
+	if len(p.queue.Spec.Pools) == 0 {
+		scopes = anyNode
 	}
 	for _, sc := range scopes {
-		var from source
-		if sc.pool != nil {
-			if from.pool = sc.pool.Name; sc.pool.Shape != nil {
-				continue
-			}
-			m.remarks = append(m.remarks, fmt.Sprintf("the shape of pool %s is unknown", from.pool))
-		}
-		if failure := d.failureAt(from); failure != nil && c.now.Before(failure.NotBefore.Time) {
-			c.noteFailure(failure, m)
+		if sc.pool != nil && sc.pool.Shape != nil {
 			continue
 		}
-		return sc, true
+		if sc.pool != nil {
+			p.refusal.remark("the shape of pool %s is unknown", sc.pool.Name)
+		}
+		failure := p.job.ticket.FailureAt(sc.source())
+		if !p.isBackingOff(failure) {
+			return sc, true
+		}
+		p.noteFailure(failure)
 	}
 	return scope{}, false
 }
 
-func (c *cycle) newMirror(d *demand, sc scope) *scaleup.Mirror {
+func (p *scaleUpPlanner) newMirror(sc scope) *scaleup.Mirror {
+	observed, pools := p.cycle.observed, p.cycle.pools
 	mirror := &scaleup.Mirror{
-		Key:         scaleup.JobKey(d.uid),
-		StartupKeys: c.scale.startupKeys,
-		SameLabel:   d.requireSame,
-		Served:      func(class string) bool { return c.cluster.ServedLocally(c.ctx, class) },
-		ClassBehind: c.classBehind,
+		Key:         scaleup.JobKey(p.job.uid),
+		StartupKeys: pools.startupKeys,
+		SameLabel:   p.requireSame,
+		Served:      func(class string) bool { return observed.cluster.ServedLocally(p.cycle.ctx, class) },
+		ClassBehind: observed.classBehind,
 	}
 	if sc.pool != nil {
 		mirror.Within = sc.pool.Spec.NodeSelector
 	}
 	// Placeholders tolerate startup taints, so they would fit on nodes that will never start.
-	for _, node := range slices.Concat(c.scale.starting, c.scale.broken) {
-		if slices.ContainsFunc(node.Spec.Taints, c.classifier.IsStartupTaint) && (!c.isArriving(node, d.scaleUp) || slices.Contains(c.scale.broken, node)) {
+	overdue := slices.DeleteFunc(slices.Clone(pools.starting), func(node *corev1.Node) bool { return isArriving(node, p.timeouts.scaleUp, p.clock.now) })
+	for _, node := range slices.Concat(overdue, pools.broken) {
+		if slices.ContainsFunc(node.Spec.Taints, observed.classifier.IsStartupTaint) {
 			mirror.Excluded = append(mirror.Excluded, node)
 		}
 	}
 	return mirror
 }
 
-// classBehind returns the DeviceClass that provides an extended resource, unless
-// some node has that resource from a device plugin.
-func (c *cycle) classBehind(name corev1.ResourceName) string {
-	if class, ok := strings.CutPrefix(string(name), resourcev1.ResourceDeviceClassPrefix); ok {
-		return class
-	}
-	classes := slices.Sorted(maps.Keys(c.extendedResources))
-	i := slices.IndexFunc(classes, func(class string) bool { return c.extendedResources[class] == string(name) })
-	if i < 0 {
-		return ""
-	}
-	for _, node := range c.nodes {
-		if quantity := node.Status.Allocatable[name]; !quantity.IsZero() {
-			return ""
-		}
-	}
-	return classes[i]
-}
-
 // withinHeadroom returns how many pods of each set to ask for, or nil if the quota
 // has no room even for the fewest. It steers placeholders away from the nodes of
 // quotas that are full.
-func (c *cycle) withinHeadroom(d *demand, mirror *scaleup.Mirror, m *miss) ([]int, *quota.Charge) {
-	ledger := c.future.ledger
-	fewest := d.likely(minimum)
+func (p *scaleUpPlanner) withinHeadroom(mirror *scaleup.Mirror) ([]int, *quota.Charge) {
+	ledger := p.cycle.future.ledger
+	fewest := p.likely(fewestPods)
 	full := ledger.Exceeded(fewest)
 	for _, q := range full {
 		if len(q.Nodes) == 0 || !hasOtherQuota(ledger, fewest, q, full) {
-			m.verdict = c.overQuota(d, q, ledger)
+			p.refusal.becomeOverQuota(p.overQuota(q, ledger))
 			return nil, nil
 		}
 		mirror.Outside = append(mirror.Outside, q.Nodes)
@@ -155,20 +133,51 @@ func (c *cycle) withinHeadroom(d *demand, mirror *scaleup.Mirror, m *miss) ([]in
 
 	// A job that is not a gang asks for as many more as there is quota for.
 	var spare int
-	for _, set := range d.podSets {
+	for _, set := range p.podSets {
 		spare = max(spare, set.Count-set.Min)
 	}
 	with := func(more int) func(placement.PodSet) int {
 		return func(set placement.PodSet) int { return min(set.Count, set.Min+more) }
 	}
-	more := sort.Search(spare, func(more int) bool { return len(ledger.Exceeded(d.likely(with(more+1)))) > len(full) })
-	counts := make([]int, len(d.podSets))
-	for i, set := range d.podSets {
+	more := sort.Search(spare, func(more int) bool { return len(ledger.Exceeded(p.likely(with(more+1)))) > len(full) })
+	counts := make([]int, len(p.podSets))
+	for i, set := range p.podSets {
 		counts[i] = with(more)(set)
 	}
-	charge := d.likely(with(more))
+	charge := p.likely(with(more))
 	charge.Exempt = full
 	return counts, charge
+}
+
+// mirrorSignal returns nil if the queue asks for no nodes.
+func (p *scaleUpPlanner) mirrorSignal(mirror *scaleup.Mirror, plan *scaleUpPlan, counts []int) *scaleup.Signal {
+	signal := &scaleup.Signal{Key: mirror.Key, Pool: plan.source.Pool}
+	switch p.scaleUpMethod() {
+	case v1alpha1.ScaleUpNone:
+		return nil
+	case v1alpha1.ScaleUpProvisioningRequest:
+		// Unlike placeholders, a request is answered once, so it asks for only what is missing.
+		signal.Request = scaleup.NewRequest(p.queue.Spec.ScaleUp, plan.source.Pool, counts, nodeNames(mirror.Excluded))
+		counts = slices.Clone(counts)
+		for i, count := range countByPodSet(p.podSets, plan.assignments) {
+			counts[i] = max(0, counts[i]-count)
+		}
+		for _, assignment := range plan.assignments {
+			mirror.Excluded = append(mirror.Excluded, p.cycle.observed.nodes[assignment.Node])
+		}
+	}
+	for i, set := range p.podSets {
+		signal.Groups = append(signal.Groups, mirror.Group(set.Pod.Object(), p.needs[i], counts[i]))
+	}
+	return signal
+}
+
+func countByPodSet(podSets []placement.PodSet, assignments []placement.Assignment) []int {
+	counts := make([]int, len(podSets))
+	for _, assignment := range assignments {
+		counts[slices.IndexFunc(podSets, func(set placement.PodSet) bool { return set.Name == assignment.PodSet })]++
+	}
+	return counts
 }
 
 // hasOtherQuota reports whether the job could go under another quota of the same resource.
@@ -176,14 +185,6 @@ func hasOtherQuota(ledger *quota.Ledger, charge *quota.Charge, q *quota.Quota, f
 	return slices.ContainsFunc(q.Queue.Quotas, func(other *quota.Quota) bool {
 		return other.Resource == q.Resource && len(other.Nodes) > 0 && !slices.Contains(full, other) && ledger.Cost(other, charge) > 0
 	})
-}
-
-func countsOf(d *demand, slots []placement.Assignment) []int {
-	counts := make([]int, len(d.podSets))
-	for _, slot := range slots {
-		counts[slices.IndexFunc(d.podSets, func(set placement.PodSet) bool { return set.Name == slot.PodSet })]++
-	}
-	return counts
 }
 
 // withOneMore adds a pod to the last set that has fewer than wanted, since launchers come first.
@@ -202,36 +203,4 @@ func sum(counts []int) (total int) {
 		total += count
 	}
 	return total
-}
-
-// signalMirror adds the job's own signal, or says why it cannot.
-func (c *cycle) signalMirror(d *demand, mirror *scaleup.Mirror, from source, counts []int, planned []placement.Assignment) (remark string) {
-	signal := &scaleup.Signal{Key: mirror.Key, Pool: from.pool}
-	switch d.scaleUpMethod() {
-	case v1alpha1.ScaleUpNone:
-		return ""
-	case v1alpha1.ScaleUpProvisioningRequest:
-		// Unlike placeholders, a request is answered once, so it asks for only what is missing.
-		signal.Request = scaleup.NewRequest(d.queue.Spec.ScaleUp, from.pool, counts, nodeNames(mirror.Excluded))
-		counts = slices.Clone(counts)
-		for i, count := range countsOf(d, planned) {
-			counts[i] = max(0, counts[i]-count)
-		}
-		for _, slot := range planned {
-			mirror.Excluded = append(mirror.Excluded, c.nodes[slot.Node])
-		}
-	}
-	for i, set := range d.podSets {
-		signal.Groups = append(signal.Groups, mirror.Group(set.Pod.Object(), d.needs[i], counts[i]))
-	}
-	return c.addJobSignal(signal)
-}
-
-func nodeNames(nodes []*corev1.Node) []string {
-	names := make([]string, len(nodes))
-	for i, node := range nodes {
-		names[i] = node.Name
-	}
-	slices.Sort(names)
-	return names
 }

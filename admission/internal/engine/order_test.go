@@ -28,7 +28,7 @@ func TestTwoGangsOneNode(t *testing.T) {
 	equal(t, "used", w.used("default"), 2)
 }
 
-func TestWhyAJobMayNotJoinTheLine(t *testing.T) {
+func TestWhyAJobMayNotBeQueued(t *testing.T) {
 	selective := func(s *v1alpha1.QueueSpec) {
 		s.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"team": "a"}}
 	}

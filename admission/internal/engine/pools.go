@@ -7,17 +7,25 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
+	"github.com/gpugate/gpugate/admission/internal/ticket"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
-// scaleState is what the engine knows about pools and autoscalers between cycles.
-type scaleState struct {
+// bootGrace is how long a node with no startup taint is believed to be booting
+// while it lacks its pool's devices.
+const bootGrace = 20 * time.Minute
+
+// poolState is what the engine knows about pools and autoscalers between cycles.
+type poolState struct {
+	// stale is set when a node, a GPUPool or a DaemonSet has changed.
+	stale bool
 	// pools is sorted by name, and so is members, which has every node of the cluster.
 	pools   []*scaleup.Pool
 	members []scaleup.Member
@@ -30,7 +38,7 @@ type scaleState struct {
 	signals map[string]*scaleup.Signal
 	answers map[string]scaleup.Answer
 	// coolsUntil spares other jobs the wait for a pool that has just failed one.
-	coolsUntil map[source]time.Time
+	coolsUntil map[ticket.Source]time.Time
 	// canRequest is true when the cluster serves ProvisioningRequests.
 	canRequest bool
 
@@ -39,91 +47,64 @@ type scaleState struct {
 	awaiting *quota.Ledger
 }
 
-// source is where nodes are bought.
-type source struct{ pool, domain string }
-
-func newScaleState() scaleState {
-	return scaleState{answers: map[string]scaleup.Answer{}, coolsUntil: map[source]time.Time{}}
+func newPoolState() *poolState {
+	return &poolState{stale: true, answers: map[string]scaleup.Answer{}, coolsUntil: map[ticket.Source]time.Time{}}
 }
 
-func (s *scaleState) pool(name string) *scaleup.Pool {
+func (s *poolState) get(name string) *scaleup.Pool {
 	if i, found := slices.BinarySearchFunc(s.pools, name, func(p *scaleup.Pool, name string) int { return cmp.Compare(p.Name, name) }); found {
 		return s.pools[i]
 	}
 	return nil
 }
 
-func (s *scaleState) isPooled(node *corev1.Node) bool {
+func (s *poolState) isPooled(node *corev1.Node) bool {
 	return slices.ContainsFunc(s.pools, func(p *scaleup.Pool) bool { return scaleup.Selects(p.Spec, node.Labels) })
 }
 
-func (s *scaleState) rememberFailures(status *v1alpha1.ScaleUpStatus) {
+func (s *poolState) rememberFailures(status *v1alpha1.ScaleUpStatus) {
 	if status == nil {
 		return
 	}
 	for _, failure := range status.Failures {
-		if from := (source{failure.Pool, failure.Domain}); failure.Pool != "" && failure.NotBefore.After(s.coolsUntil[from]) {
-			s.coolsUntil[from] = failure.NotBefore.Time
+		if source := (ticket.Source{Pool: failure.Pool, Domain: failure.Domain}); failure.Pool != "" {
+			s.coolsUntil[source] = latest(s.coolsUntil[source], failure.NotBefore.Time)
 		}
 	}
 }
 
-// SetAnswer records what the autoscaler has said about a signal.
-func (e *Engine) SetAnswer(key string, answer scaleup.Answer) {
-	if _, standing := e.scale.signals[key]; standing || !e.warm {
-		e.scale.answers[key] = answer.After(e.scale.answers[key])
-		e.needCycle = e.needCycle || answer.Final || !answer.RefusedSince.IsZero()
-	}
-}
-
-// SetCanRequest records whether the cluster serves ProvisioningRequests.
-func (e *Engine) SetCanRequest(served bool) {
-	e.scale.canRequest, e.needCycle = served, true
-}
-
-func (e *Engine) refreshPools() {
-	if !e.poolsStale {
-		return
-	}
-	e.poolsStale, e.needCycle = false, true
-	e.refreshMembers()
-
-	daemons := slices.SortedFunc(maps.Keys(e.daemons), func(a, b types.NamespacedName) int { return cmp.Compare(a.String(), b.String()) })
-	daemonPods := make([]*placement.Pod, len(daemons))
-	for i, key := range daemons {
-		daemonPods[i] = e.daemons[key]
-	}
+func (s *poolState) refresh(observed *observed) {
+	s.stale = false
+	s.refreshMembers(observed.cluster)
+	daemons := sortedValues(observed.daemons)
 	var pools []*scaleup.Pool
-	for _, name := range slices.Sorted(maps.Keys(e.gpuPools)) {
-		object := e.gpuPools[name]
+	for _, object := range sortedValues(observed.gpuPools) {
 		remembered := object.Status.Node
-		if before := e.scale.pool(name); before != nil && before.UID == object.UID {
+		if before := s.get(object.Name); before != nil && before.UID == object.UID {
 			remembered = before.Learned
 		}
-		pools = append(pools, scaleup.NewPool(object, e.membersOf(object), remembered, daemonPods))
+		pools = append(pools, scaleup.NewPool(object, s.membersOf(object), remembered, daemons))
 	}
-	e.scale.pools = pools
-	e.findUnusableNodes()
+	s.pools = pools
+	s.findUnusableNodes(observed.classifier)
 }
 
 // refreshMembers looks only at the nodes that changed, since counting a node's devices is slow.
-func (e *Engine) refreshMembers() {
-	members := e.scale.members
-	for _, name := range e.cluster.TakeRefitted() {
-		i, known := slices.BinarySearchFunc(members, name, func(m scaleup.Member, name string) int { return cmp.Compare(m.Node.Name, name) })
+func (s *poolState) refreshMembers(cluster *placement.Cluster) {
+	for _, name := range cluster.TakeRefitted() {
+		i, known := slices.BinarySearchFunc(s.members, name, func(m scaleup.Member, name string) int { return cmp.Compare(m.Node.Name, name) })
 		if known {
-			members = slices.Delete(members, i, i+1)
+			s.members = slices.Delete(s.members, i, i+1)
 		}
-		if node, state := e.cluster.Node(name); node != nil {
-			members = slices.Insert(members, i, scaleup.NewMember(node, state, e.cluster.LocalSlices(name)))
+		if node, state := cluster.Node(name); node != nil {
+			s.members = slices.Insert(s.members, i, scaleup.NewMember(node, state, cluster.LocalSlices(name)))
 		}
 	}
-	e.scale.members = members
 }
 
-func (e *Engine) membersOf(pool *v1alpha1.GPUPool) []scaleup.Member {
+func (s *poolState) membersOf(pool *v1alpha1.GPUPool) []scaleup.Member {
 	var members []scaleup.Member
-	for _, member := range e.scale.members {
+	for _, member := range s.members {
 		if scaleup.Selects(&pool.Spec, member.Node.Labels) {
 			members = append(members, member)
 		}
@@ -131,32 +112,76 @@ func (e *Engine) membersOf(pool *v1alpha1.GPUPool) []scaleup.Member {
 	return members
 }
 
-func (e *Engine) findUnusableNodes() {
-	s := &e.scale
-	s.starting, s.broken = nil, nil
-	keys := slices.Concat(s.startupKeys, e.classifier.StartupKeys(), []string{nodestate.DefaultStartupTaintKey})
+func (s *poolState) findUnusableNodes(classifier nodestate.Classifier) {
+	s.starting = nil
+	s.broken = nil
+	keys := sets.New(s.startupKeys...).Insert(classifier.StartupKeys()...).Insert(nodestate.DefaultStartupTaintKey)
 	for _, member := range s.members {
 		switch node := member.Node; member.State {
 		case nodestate.Usable:
 		case nodestate.Starting:
 			s.starting = append(s.starting, node)
 			for _, taint := range node.Spec.Taints {
-				if e.classifier.IsStartupTaint(taint) {
-					keys = append(keys, taint.Key)
+				if classifier.IsStartupTaint(taint) {
+					keys.Insert(taint.Key)
 				}
 			}
 		default:
 			s.broken = append(s.broken, node)
 		}
 	}
-	slices.Sort(keys)
-	s.startupKeys = slices.Compact(keys)
+	s.startupKeys = sets.List(keys)
 }
 
-// isArriving reports whether a starting node is young enough to be waited for. A
-// node from a file has no age.
-func (e *Engine) isArriving(node *corev1.Node, timeout time.Duration) bool {
-	return e.now.IsZero() || e.now.Before(arrivesBy(node, timeout))
+// publish takes over what a cycle asked for, and returns the signals that changed.
+func (s *poolState) publish(g *growth) map[string]*scaleup.Signal {
+	for name, held := range g.held {
+		if key := scaleup.PoolKey(name); len(held) > 0 && g.signals[key] == nil {
+			g.signals[key] = s.poolSignal(s.get(name), held)
+		}
+	}
+	changed := map[string]*scaleup.Signal{}
+	for key := range s.signals {
+		if g.signals[key] == nil {
+			changed[key] = nil
+			delete(s.answers, key)
+		}
+	}
+	for key, signal := range g.signals {
+		if !equality.Semantic.DeepEqual(signal, s.signals[key]) {
+			changed[key] = signal
+		}
+	}
+	s.signals = g.signals
+	s.asked = g.asked
+	s.awaiting = g.awaiting
+	return changed
+}
+
+func (s *poolState) poolSignal(pool *scaleup.Pool, held map[string]scaleup.Domain) *scaleup.Signal {
+	var others []*corev1.Node
+	for _, member := range pool.Members {
+		if _, isHeld := held[member.Node.Name]; !isHeld {
+			others = append(others, member.Node)
+		}
+	}
+	counts := map[scaleup.Domain]int{}
+	for _, domain := range held {
+		counts[domain]++
+	}
+	signal := &scaleup.Signal{Key: scaleup.PoolKey(pool.Name), Pool: pool.Name}
+	for _, domain := range slices.SortedFunc(maps.Keys(counts), func(a, b scaleup.Domain) int {
+		return cmp.Or(cmp.Compare(a.Label, b.Label), cmp.Compare(a.Value, b.Value))
+	}) {
+		signal.Groups = append(signal.Groups, pool.NodeGroup(counts[domain], domain, s.startupKeys, others))
+	}
+	return signal
+}
+
+// isArriving reports whether a starting node is young enough to be waited for. With no
+// present time, as for a cluster from a file, every node is.
+func isArriving(node *corev1.Node, timeout time.Duration, now time.Time) bool {
+	return now.IsZero() || now.Before(arrivesBy(node, timeout))
 }
 
 // arrivesBy rounds up, since creation times count only seconds.

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"sort"
 
@@ -14,130 +13,95 @@ import (
 // maxSingleVictimTrials bounds the search for one victim in place of several.
 const maxSingleVictimTrials = 64
 
-func (d *demand) mayPreempt() bool {
-	policy := d.queue.Spec.Preemption
-	return !d.isAdmitted() && (policy.WithinQueue || policy.Reclaim)
+// preemptor chooses a job's victims.
+type preemptor struct{ *planner }
+
+func (p *planner) mayPreempt() bool {
+	policy := p.queue.Spec.Preemption
+	return !p.job.isAdmitted() && (policy.WithinQueue || policy.Reclaim)
 }
 
-// awaitLeavers keeps a job waiting for room that is about to be free, so that it
-// neither evicts nor buys for nothing. Only a preemptor waits for pods to end;
-// any job waits the moment that it takes to release an ended pod's claims.
-func (c *cycle) awaitLeavers(d *demand, s search, scopes []scope, m *miss) (verdict, bool) {
-	var leavers []*entry
-	if d.mayPreempt() {
-		leavers = c.leaving.UnsortedList()
+// preempt finds the fewest and cheapest jobs whose eviction makes this one fit, or returns nil.
+func (p preemptor) preempt(s search, scopes []scope, misfit *fitError) *outcome {
+	if !p.mayPreempt() {
+		return nil
 	}
-	if len(leavers) == 0 && (m.beyondQuota || !c.cluster.HasAbandonedClaims()) {
-		return verdict{}, false
+	leaving := p.cycle.jobs.leaving.UnsortedList()
+	borrowers, own := p.candidates(s.ledger, leaving)
+	if len(borrowers)+len(own) == 0 {
+		return nil
 	}
-	s.room = s.without(leavers)
-	slots, still := c.fit(d, s, scopes)
-	if still != nil {
-		return verdict{}, false
-	}
-	c.keepFor(d, slots)
-	if d.ticket.Status.Preempting || d.waitReason() == "" {
-		return awaitingExits(m, d.ticket.Status.Preempting), true
-	}
-	// This takes a moment, which is no reason to rewrite the Ticket or withdraw a request.
-	c.keepSignalsOf(d)
-	return verdict{}, true
-}
+	s.capacity = s.without(leaving)
 
-func awaitingExits(m *miss, preempting bool) verdict {
-	return verdict{reason: m.reason, message: says("room is kept for the job while the pods that had it exit"), preempting: preempting}
-}
-
-// preempt evicts the fewest and cheapest jobs that make this one fit, or none.
-func (c *cycle) preempt(d *demand, s search, scopes []scope, m *miss) (verdict, bool) {
-	if !d.mayPreempt() {
-		return verdict{}, false
-	}
-	victims, slots := c.victimsFor(d, s, scopes)
-	if len(victims) == 0 {
-		return verdict{}, false
-	}
-
-	for _, victim := range victims {
-		cause := fmt.Sprintf("whose priority %d is higher than %d", d.ticket.Spec.Priority, victim.ticket.Spec.Priority)
-		if victim.ticket.Spec.Queue != d.queue.Name {
-			cause = fmt.Sprintf("which takes back the guarantee of queue %s", d.queue.Guarantor().Name)
-		}
-		c.evict(victim, v1alpha1.ReasonPreempted, fmt.Sprintf("preempted by job %s, %s", d.name(), cause)).By = d.name()
-		c.account(victim, c.livePods(victim))
-		c.untended.Insert(victim)
-	}
-	c.keepFor(d, slots)
-	return awaitingExits(m, true), true
-}
-
-// victimsFor returns whom to evict, and the room that would make.
-func (c *cycle) victimsFor(d *demand, s search, scopes []scope) (victims []*entry, slots []placement.Assignment) {
-	s.room = s.without(c.leaving.UnsortedList())
-	borrowers, own := c.candidates(d, s.ledger)
-
+	var victims []*jobState
+	var assignments []placement.Assignment
 	if len(borrowers) > 0 {
-		victims, slots = c.reclaim(d, s, scopes, borrowers, own)
+		victims, assignments = p.reclaim(s, scopes, borrowers, own)
 	}
 	if victims == nil {
-		victims, slots = c.fewestVictims(d, s, scopes, own)
+		victims, assignments = p.fewestVictims(s, scopes, own)
 	}
-	return victims, slots
+	if len(victims) == 0 {
+		return nil
+	}
+	return &outcome{
+		action: preempt, reason: misfit.reason, message: says(exitsMessage), verdict: v1alpha1.VerdictMustPreempt,
+		victims: victims, assignments: assignments, holds: true, preempting: true, misfit: misfit,
+	}
 }
 
 // candidates returns the jobs that this one may evict, cheapest first.
-func (c *cycle) candidates(d *demand, ledger *quota.Ledger) (borrowers, own []*entry) {
-	policy := d.queue.Spec.Preemption
-	var others []*entry
-	for en := range c.admitted {
-		sameQueue := en.ticket.Spec.Queue == d.queue.Name
-		switch {
-		case !en.isAdmitted():
-		case sameQueue && policy.WithinQueue && en.ticket.Spec.Priority < d.ticket.Spec.Priority && c.hasRunLongEnough(en):
-			own = append(own, en)
-		case !sameQueue && policy.Reclaim:
-			others = append(others, en)
+func (p preemptor) candidates(ledger *quota.Ledger, leaving []*jobState) (borrowers, own []*jobState) {
+	policy, admitted := p.queue.Spec.Preemption, p.cycle.jobs.admitted
+	for job := range admitted[p.queue.Name] {
+		if policy.WithinQueue && job.isAdmitted() && job.ticket.Priority() < p.job.ticket.Priority() && p.hasRunLongEnough(job) {
+			own = append(own, job)
 		}
 	}
+	slices.SortFunc(own, compareVictims)
+	if !policy.Reclaim || p.queue.Guarantor() == nil {
+		return nil, own
+	}
+
 	// The guarantee may be used by the queue's own jobs that would go too.
 	ledger = ledger.Fork()
-	for _, en := range own {
-		ledger.Remove(en.charge)
+	for _, job := range slices.Concat(leaving, own) {
+		ledger.Remove(job.charge)
 	}
-	wanted := d.likely(minimum)
-	staying := c.stayingLedger()
-	for _, en := range others {
-		if ledger.MayReclaim(wanted, en.charge) && staying.Borrows(wanted, en.charge) && c.hasRunLongEnough(en) {
-			borrowers = append(borrowers, en)
+	wanted := p.likely(fewestPods)
+	if !ledger.Standing(p.queue.Guarantor(), wanted).Within {
+		return nil, own
+	}
+	staying := p.stayingLedger()
+	for queue, jobs := range admitted {
+		for job := range jobs {
+			if queue != p.queue.Name && job.isAdmitted() && ledger.MayReclaim(wanted, job.charge) && staying.Borrows(wanted, job.charge) && p.hasRunLongEnough(job) {
+				borrowers = append(borrowers, job)
+			}
 		}
 	}
 	slices.SortFunc(borrowers, compareVictims)
-	slices.SortFunc(own, compareVictims)
 	return borrowers, own
 }
 
 // stayingLedger has only the jobs that run and stay. What is kept for a queue's
 // waiting jobs does not make its running ones borrowers.
-func (c *cycle) stayingLedger() *quota.Ledger {
-	ledger := c.ledger.Fork()
-	for en := range c.leaving.Union(c.dispatch.offered) {
-		ledger.Remove(en.charge)
+func (p preemptor) stayingLedger() *quota.Ledger {
+	ledger := p.cycle.ledger.Fork()
+	for job := range p.cycle.jobs.leaving.Union(p.cycle.jobs.offered) {
+		ledger.Remove(job.charge)
 	}
 	return ledger
 }
 
-func (c *cycle) hasRunLongEnough(en *entry) bool {
-	until := en.ticket.Status.Admission.AdmittedAt.Add(c.timeoutsFor(en).minRunTime)
-	if c.now.Before(until) {
-		c.cycleAgainAt(until)
-		return false
-	}
-	return true
+func (p preemptor) hasRunLongEnough(job *jobState) bool {
+	protected := p.cycle.timeoutsFor(job).minRunTime
+	return protected == 0 || p.clock.hasPassed(job.ticket.Status().Admission.AdmittedAt.Add(protected))
 }
 
 // compareVictims puts first the jobs that lose least: those that have not started,
 // then the lowest priority, then the newest.
-func compareVictims(a, b *entry) int {
+func compareVictims(a, b *jobState) int {
 	if a.hasScheduled() != b.hasScheduled() {
 		if b.hasScheduled() {
 			return -1
@@ -145,48 +109,47 @@ func compareVictims(a, b *entry) int {
 		return +1
 	}
 	return cmp.Or(
-		cmp.Compare(a.ticket.Spec.Priority, b.ticket.Spec.Priority),
-		b.ticket.Status.Admission.AdmittedAt.Compare(a.ticket.Status.Admission.AdmittedAt.Time),
-		b.ticket.Spec.QueuedAt.Compare(a.ticket.Spec.QueuedAt.Time),
+		cmp.Compare(a.ticket.Priority(), b.ticket.Priority()),
+		b.ticket.Status().Admission.AdmittedAt.Compare(a.ticket.Status().Admission.AdmittedAt.Time),
+		b.ticket.QueuedAt().Compare(a.ticket.QueuedAt()),
 		cmp.Compare(a.uid, b.uid),
 	)
 }
 
 // reclaim finds victims for a plan within the queue's guarantee, and takes from no
 // queue that is down to its own.
-func (c *cycle) reclaim(d *demand, s search, scopes []scope, borrowers, own []*entry) ([]*entry, []placement.Assignment) {
-	s.guarantor = d.queue.Guarantor()
-	wanted := d.likely(minimum)
-	borrowing := func(candidates []*entry) []*entry {
-		ledger := c.stayingLedger()
-		return slices.DeleteFunc(slices.Clone(candidates), func(en *entry) bool {
-			if en.ticket.Spec.Queue != d.queue.Name && !ledger.Borrows(wanted, en.charge) {
+func (p preemptor) reclaim(s search, scopes []scope, borrowers, own []*jobState) ([]*jobState, []placement.Assignment) {
+	s.guarantor = p.queue.Guarantor()
+	wanted := p.likely(fewestPods)
+	borrowing := func(candidates []*jobState) []*jobState {
+		ledger := p.stayingLedger()
+		return slices.DeleteFunc(slices.Clone(candidates), func(job *jobState) bool {
+			if job.ticket.Queue() != p.queue.Name && !ledger.Borrows(wanted, job.charge) {
 				return true
 			}
-			ledger.Remove(en.charge)
+			ledger.Remove(job.charge)
 			return false
 		})
 	}
 	// Any of a queue's jobs may be the borrowed one, so first choose among all.
-	victims, slots := c.fewestVictims(d, s, scopes, slices.Concat(borrowers, own))
+	victims, assignments := p.fewestVictims(s, scopes, slices.Concat(borrowers, own))
 	if len(borrowing(victims)) == len(victims) {
-		return victims, slots
+		return victims, assignments
 	}
-	return c.fewestVictims(d, s, scopes, slices.Concat(borrowing(borrowers), own))
+	return p.fewestVictims(s, scopes, slices.Concat(borrowing(borrowers), own))
 }
 
 // fewestVictims takes candidates in order until the job fits, and then spares each
 // one that it can do without.
-func (c *cycle) fewestVictims(d *demand, s search, scopes []scope, candidates []*entry) ([]*entry, []placement.Assignment) {
-	var slots []placement.Assignment
-	fits := func(victims []*entry) bool {
-		trial := s
-		trial.room = s.without(victims)
-		found, m := c.fit(d, trial, scopes)
-		if m == nil {
-			slots = found
-		}
-		return m == nil
+func (p preemptor) fewestVictims(s search, scopes []scope, candidates []*jobState) ([]*jobState, []placement.Assignment) {
+	fitWithout := func(victims []*jobState) ([]placement.Assignment, *fitError) {
+		freed := s
+		freed.capacity = s.without(victims)
+		return p.fit(freed, scopes)
+	}
+	fits := func(victims []*jobState) bool {
+		_, misfit := fitWithout(victims)
+		return misfit == nil
 	}
 	if len(candidates) == 0 || !fits(candidates) {
 		return nil, nil
@@ -196,24 +159,25 @@ func (c *cycle) fewestVictims(d *demand, s search, scopes []scope, candidates []
 
 	if len(victims) > 1 {
 		dearest := victims[len(victims)-1]
-		for _, en := range candidates[needed:min(len(candidates), needed+maxSingleVictimTrials)] {
-			asCheap := en.ticket.Spec.Priority <= dearest.ticket.Spec.Priority && en.hasScheduled() == dearest.hasScheduled()
-			if asCheap && fits([]*entry{en}) {
-				return []*entry{en}, slots
-			}
+		others := candidates[needed:min(len(candidates), needed+maxSingleVictimTrials)]
+		if i := slices.IndexFunc(others, func(job *jobState) bool {
+			return job.ticket.Priority() <= dearest.ticket.Priority() && job.hasScheduled() == dearest.hasScheduled() && fits([]*jobState{job})
+		}); i >= 0 {
+			victims = others[i : i+1]
 		}
 	}
 	// Greedy placement is not monotonic, so the last word is a trial of this very set.
-	if !fits(victims) {
+	assignments, misfit := fitWithout(victims)
+	if misfit != nil {
 		return nil, nil
 	}
-	return victims, slots
+	return victims, assignments
 }
 
 // spare returns a subset of victims that still fits and from which none can be
 // dropped, sparing the dearest first. It tries whole runs at once, since in a large
 // cluster most of the cheap jobs are on the wrong nodes.
-func spare(victims []*entry, fits func([]*entry) bool) []*entry {
+func spare(victims []*jobState, fits func([]*jobState) bool) []*jobState {
 	for run := max(1, len(victims)/2); ; run /= 2 {
 		for end := len(victims); end > 0; end -= run {
 			if rest := slices.Concat(victims[:max(0, end-run)], victims[end:]); fits(rest) {

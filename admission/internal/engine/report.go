@@ -15,25 +15,25 @@ import (
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
-// censusKey is how a job is counted: by its queue and its Admitted condition's reason.
+// census counts jobs, so that a report need not visit each.
+type census map[censusKey]int
+
+// censusKey is a job's queue and its Admitted condition's reason.
 type censusKey struct{ queue, reason string }
 
-// count keeps the census in step with the entry, so that a report need not visit every job.
-func (e *Engine) count(en *entry) {
+func (c census) count(job *jobState) {
 	var key censusKey
-	if en.job != nil && en.ticket != nil && en.verdict() != nil && en.verdict().Reason != v1alpha1.ReasonFinished {
-		key = censusKey{en.ticket.Spec.Queue, en.verdict().Reason}
+	if job.object != nil && !job.object.Finished && job.ticket.Verdict() != nil {
+		key = censusKey{job.ticket.Queue(), job.ticket.Verdict().Reason}
 	}
-	if key == en.counted {
-		return
-	}
-	if en.counted != (censusKey{}) {
-		if e.census[en.counted]--; e.census[en.counted] == 0 {
-			delete(e.census, en.counted)
-		}
-	}
-	if en.counted = key; key != (censusKey{}) {
-		e.census[key]++
+	c.add(job.counted, -1)
+	c.add(key, +1)
+	job.counted = key
+}
+
+func (c census) add(key censusKey, jobs int) {
+	if key != (censusKey{}) {
+		put(c, key, c[key]+jobs, c[key]+jobs > 0)
 	}
 }
 
@@ -65,21 +65,23 @@ type PoolReport struct {
 // Report describes the outcome of the last Decide, which must have been Ready. Call
 // it before anything else is set or deleted.
 func (e *Engine) Report() Report {
-	unbound := quota.NewLedger()
-	for en := range e.unsettled {
-		unbound.Add(e.chargeForSeats(en, en.plan.unbound))
+	s := e.state
+	unbound, offered := quota.NewLedger(), quota.NewLedger()
+	for job := range s.jobs.unbound {
+		unbound.Add(s.chargeFor(job, job.admission.path, job.admission.unbound))
 	}
-
-	offered := e.offeredLedger()
+	for job := range s.jobs.offered {
+		offered.Add(job.charge)
+	}
 
 	var report Report
 	index := map[*quota.Queue]int{}
-	for i, queue := range e.tree.Queues() {
+	for i, queue := range s.tree.Queues() {
 		index[queue] = i
 		report.Queues = append(report.Queues, e.reportQueue(queue, unbound, offered))
 	}
 	for key, count := range e.census {
-		queue := e.tree.Queue(key.queue)
+		queue := s.tree.Queue(key.queue)
 		if queue == nil {
 			continue
 		}
@@ -97,10 +99,10 @@ func (e *Engine) Report() Report {
 		}
 	}
 
-	for _, pool := range e.scale.pools {
+	for _, pool := range s.pools.pools {
 		report.Pools = append(report.Pools, e.reportPool(pool))
 	}
-	for _, signal := range e.scale.signals {
+	for _, signal := range s.pools.signals {
 		if signal.Request == nil {
 			report.Placeholders += signal.Size()
 		}
@@ -109,13 +111,14 @@ func (e *Engine) Report() Report {
 }
 
 func (e *Engine) reportQueue(queue *quota.Queue, unbound, offered *quota.Ledger) QueueReport {
-	object := e.queues[queue.Name]
+	object := e.state.observed.queues[queue.Name]
 	r := QueueReport{Queue: object, Waiting: map[string]int{}, Unbound: map[string]resource.Quantity{}}
-	r.Status.Used, r.Status.AwaitingNodes = map[string]resource.Quantity{}, map[string]resource.Quantity{}
+	r.Status.Used = map[string]resource.Quantity{}
+	r.Status.AwaitingNodes = map[string]resource.Quantity{}
 	for _, q := range queue.Quotas {
-		r.Status.Used[q.Name] = q.Quantity(e.ledger.Used(q) - offered.Used(q))
+		r.Status.Used[q.Name] = q.Quantity(e.state.ledger.Used(q) - offered.Used(q))
 		r.Unbound[q.Name] = q.Quantity(unbound.Used(q))
-		if awaiting := e.scale.awaiting.Used(q) + offered.Used(q); awaiting > 0 {
+		if awaiting := e.state.pools.awaiting.Used(q) + offered.Used(q); awaiting > 0 {
 			r.Status.AwaitingNodes[q.Name] = q.Quantity(awaiting)
 		}
 	}
@@ -124,7 +127,7 @@ func (e *Engine) reportQueue(queue *quota.Queue, unbound, offered *quota.Ledger)
 }
 
 func (e *Engine) validity(queue *quota.Queue) metav1.Condition {
-	if fault := cmp.Or(queue.Fault, e.kueueFault(queue)); fault != nil {
+	if fault := cmp.Or(queue.Fault, e.kueue.workloads.faultOf(queue)); fault != nil {
 		return metav1.Condition{Type: v1alpha1.ConditionValid, Status: metav1.ConditionFalse, Reason: fault.Reason, Message: fault.Message}
 	}
 	return metav1.Condition{Type: v1alpha1.ConditionValid, Status: metav1.ConditionTrue, Reason: v1alpha1.ReasonAsConfigured}
@@ -133,24 +136,27 @@ func (e *Engine) validity(queue *quota.Queue) metav1.Condition {
 func (e *Engine) canScaleUp(queue *quota.Queue) metav1.Condition {
 	c := metav1.Condition{Type: v1alpha1.ConditionCanScaleUp, Status: metav1.ConditionFalse}
 	spec := queue.Spec
-	missing := slices.IndexFunc(spec.Pools, func(name string) bool { return e.scale.pool(name) == nil })
+	missing := slices.IndexFunc(spec.Pools, func(name string) bool { return e.state.pools.get(name) == nil })
 	switch {
 	case missing >= 0:
-		c.Reason, c.Message = v1alpha1.ReasonPoolNotFound, fmt.Sprintf("GPUPool %q does not exist", spec.Pools[missing])
+		c.Reason = v1alpha1.ReasonPoolNotFound
+		c.Message = fmt.Sprintf("GPUPool %q does not exist", spec.Pools[missing])
 	case spec.ScaleUp.Method == v1alpha1.ScaleUpNone:
-		c.Reason, c.Message = v1alpha1.ReasonDisabled, "scaleUp.method is None"
-	case spec.ScaleUp.Method == v1alpha1.ScaleUpProvisioningRequest && !e.scale.canRequest:
+		c.Reason = v1alpha1.ReasonDisabled
+		c.Message = "scaleUp.method is None"
+	case spec.ScaleUp.Method == v1alpha1.ScaleUpProvisioningRequest && !e.state.pools.canRequest:
 		c.Reason = v1alpha1.ReasonCRDNotInstalled
 		c.Message = "scaleUp.method is ProvisioningRequest, but the cluster does not serve provisioningrequests.autoscaling.x-k8s.io/v1: install that CRD, or use Placeholders"
 	default:
-		c.Status, c.Reason = metav1.ConditionTrue, v1alpha1.ReasonAsConfigured
+		c.Status = metav1.ConditionTrue
+		c.Reason = v1alpha1.ReasonAsConfigured
 	}
 	return c
 }
 
 func (e *Engine) reportPool(pool *scaleup.Pool) PoolReport {
-	object := e.gpuPools[pool.Name]
-	status := v1alpha1.GPUPoolStatus{Nodes: int32(len(pool.Members)), Asked: int32(e.scale.asked[pool.Name]), Node: pool.Learned}
+	object := e.state.observed.gpuPools[pool.Name]
+	status := v1alpha1.GPUPoolStatus{Nodes: int32(len(pool.Members)), Asked: int32(e.state.pools.asked[pool.Name]), Node: pool.Learned}
 	for _, member := range pool.Members {
 		switch member.State {
 		case nodestate.Usable:
@@ -166,7 +172,8 @@ func (e *Engine) reportPool(pool *scaleup.Pool) PoolReport {
 func (e *Engine) withConditions(existing []metav1.Condition, generation int64, conditions ...metav1.Condition) []metav1.Condition {
 	merged := slices.Clone(existing)
 	for _, condition := range conditions {
-		condition.ObservedGeneration, condition.LastTransitionTime = generation, metav1.NewTime(e.now)
+		condition.ObservedGeneration = generation
+		condition.LastTransitionTime = metav1.NewTime(e.state.now)
 		meta.SetStatusCondition(&merged, condition)
 	}
 	return merged

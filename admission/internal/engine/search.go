@@ -1,26 +1,40 @@
 package engine
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
+	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// room is the nodes and the quota that a decision may use.
-type room struct {
+// capacity is the nodes and the quota that a plan may use.
+type capacity struct {
 	view   *placement.View
 	ledger *quota.Ledger
 }
 
-// search is one way to look for a plan.
+// without returns the capacity as it will be once the given jobs have left.
+func (c capacity) without(gone []*jobState) capacity {
+	uids := make(sets.Set[types.UID], len(gone))
+	ledger := c.ledger.Fork()
+	for _, job := range gone {
+		uids.Insert(job.uid)
+		ledger.Remove(job.charge)
+	}
+	return capacity{c.view.Without(uids.Has), ledger}
+}
+
+// search is one way to look for assignments.
 type search struct {
-	room
+	capacity
 	upTo placement.Tier
 	// guarantor, if set, confines the plan to that queue's guarantees.
 	guarantor *quota.Queue
@@ -37,48 +51,103 @@ type scope struct {
 	orUnpooled bool
 }
 
-// scopesOf returns where the job may go, best first. A gang stays in one pool,
-// since pools differ in hardware and network.
-func (e *Engine) scopesOf(d *demand) []scope {
+var anyNode = []scope{{}}
+
+// scopes returns where the job may go, best first. A gang stays in one pool, since
+// pools differ in hardware and network.
+func (p *planner) scopes() []scope {
 	var scopes []scope
-	listed := d.queue.Spec.Pools
+	pools, listed := p.cycle.pools, p.queue.Spec.Pools
 	for _, name := range listed {
-		if pool := e.scale.pool(name); pool != nil {
+		if pool := pools.get(name); pool != nil {
 			scopes = append(scopes, scope{pool: pool})
 		}
 	}
-	if len(listed) == 0 && d.wantsAnyAccelerator() {
-		for _, pool := range e.scale.pools {
+	if len(listed) == 0 && p.wantsAnyAccelerator() {
+		for _, pool := range pools.pools {
 			scopes = append(scopes, scope{pool: pool, orUnpooled: true})
 		}
 	}
 	if len(listed) == 0 && len(scopes) == 0 {
-		return []scope{{}}
+		return anyNode
 	}
 	// An admitted job grows where it is.
-	if d.isAdmitted() {
-		isHome := func(s scope) bool {
-			return slices.ContainsFunc(d.nodes, func(node string) bool { return scaleup.Selects(s.pool.Spec, e.labelsOfNode(node)) })
-		}
-		if home := slices.IndexFunc(scopes, isHome); home >= 0 {
-			return scopes[home : home+1]
-		}
+	isHome := func(s scope) bool {
+		return slices.ContainsFunc(p.job.nodes, func(node string) bool { return scaleup.Selects(s.pool.Spec, p.cycle.observed.labelsOfNode(node)) })
+	}
+	if home := slices.IndexFunc(scopes, isHome); home >= 0 && p.job.isAdmitted() {
+		return scopes[home : home+1]
 	}
 	return scopes
 }
 
-// place tries each scope in turn. If none fits it returns the nearest miss.
-func (e *Engine) place(ctx context.Context, d *demand, s search, scopes []scope) *placement.Result {
-	if len(scopes) == 0 {
-		request := e.request(d, s, scope{})
-		request.Eligible = func(*corev1.Node, placement.Tier, *placement.Pod) string {
-			return fmt.Sprintf("are outside the queue's pools %v, none of which exists", d.queue.Spec.Pools)
+// fit finds assignments within the quota, or says why there are none.
+func (p *planner) fit(s search, scopes []scope) ([]placement.Assignment, *fitError) {
+	if len(p.podSets) == 0 {
+		return nil, nil
+	}
+	least := p.least()
+	if !p.job.mode.placesPods() {
+		// Whoever has the nodes may admit all of the pods.
+		least = p.likely(allPods)
+	}
+	if exceeded := s.ledger.Exceeded(least); len(exceeded) > 0 {
+		misfit := p.overQuota(exceeded[0], s.ledger)
+		misfit.beyondQuota = true
+		return nil, misfit
+	}
+	if !p.job.mode.placesPods() {
+		return nil, nil
+	}
+
+	switch result := p.place(s, scopes); {
+	case result.Fits:
+		return result.Assignments, nil
+	case result.Invalid != nil:
+		return nil, &fitError{reason: v1alpha1.ReasonInvalid, message: says(result.Invalid.Error()), invalid: true}
+	case result.TimedOut:
+		p.clock.wakeAt(p.clock.now.Add(retryAfterTimeout))
+		return nil, &fitError{reason: v1alpha1.ReasonNoFit, message: result.Message, timedOut: true}
+	case result.OverLimit != "":
+		return nil, p.overQuota(p.queue.ByLimit(result.OverLimit), s.ledger)
+	default:
+		return nil, &fitError{reason: v1alpha1.ReasonNoFit, message: result.Message}
+	}
+}
+
+func (p *planner) overQuota(q *quota.Quota, ledger *quota.Ledger) *fitError {
+	used, booked := p.cycle.ledger.Used(q), ledger.Used(q)
+	message := func() string {
+		text := fmt.Sprintf("quota %s of queue %s has no room: %s of %s are in use", q.Name, q.Queue.Name, q.Format(used), q.Format(q.Max))
+		if booked > used {
+			text += fmt.Sprintf(", and %s are for jobs ahead that wait for nodes", q.Format(booked-used))
 		}
-		return s.view.Place(ctx, request)
+		switch needed := ledger.Cost(q, p.likely(fewestPods)); {
+		case needed > q.Max:
+			return text + fmt.Sprintf("; the job needs %s, which is more than the whole quota", q.Format(needed))
+		case needed > q.Max-booked:
+			return text + "; the job needs " + q.Format(needed)
+		default:
+			// A claim for all of a node's devices, say, costs more than can be told beforehand.
+			return text + "; the job's claims would take more than the rest"
+		}
+	}
+	return &fitError{reason: v1alpha1.ReasonQuotaExceeded, message: message, overQuota: true}
+}
+
+// place tries each scope in turn. If none fits it returns the nearest miss.
+func (p *planner) place(s search, scopes []scope) *placement.Result {
+	request := p.placementRequest(s)
+	if len(scopes) == 0 {
+		request.Eligible = func(*corev1.Node, placement.Tier, *placement.Pod) string {
+			return fmt.Sprintf("are outside the queue's pools %v, none of which exists", p.queue.Spec.Pools)
+		}
+		return s.view.Place(p.cycle.ctx, request)
 	}
 	var best *placement.Result
 	for _, sc := range scopes {
-		result := s.view.Place(ctx, e.request(d, s, sc))
+		request.Eligible = p.eligibility(s, sc)
+		result := s.view.Place(p.cycle.ctx, request)
 		if result.Fits {
 			return result
 		}
@@ -102,23 +171,20 @@ func isMoreTelling(a, b *placement.Result) bool {
 	}
 }
 
-func (e *Engine) request(d *demand, s search, sc scope) placement.Request {
+func (p *planner) placementRequest(s search) placement.Request {
 	request := placement.Request{
-		PodSets:     d.podSets,
+		PodSets:     p.podSets,
 		UpTo:        s.upTo,
-		RequireSame: d.requireSame,
-		PreferSame:  d.preferSame,
-		Domain:      s.domain,
+		RequireSame: p.requireSame,
+		PreferSame:  p.preferSame,
+		Domain:      cmp.Or(p.homeDomain(), s.domain),
 		Rank:        s.rank,
-		Limits:      s.ledger.Limits(d.queue, d.namespace),
-	}
-	if home := e.homeDomain(d); home != "" {
-		request.Domain = home
+		Limits:      s.ledger.Limits(p.queue, p.job.namespace),
 	}
 	if s.guarantor != nil {
-		request.Limits = append(request.Limits, s.ledger.GuaranteeLimits(s.guarantor, d.namespace)...)
+		request.Limits = append(request.Limits, s.ledger.GuaranteeLimits(s.guarantor, p.job.namespace)...)
 	}
-	if avoided := d.avoidedNodes(); len(avoided) > 0 && s.rank == nil {
+	if avoided := p.job.ticket.Evictions().AvoidNodes; len(avoided) > 0 && s.rank == nil {
 		request.Rank = func(node *corev1.Node) int {
 			if slices.Contains(avoided, node.Name) {
 				return 1
@@ -126,17 +192,14 @@ func (e *Engine) request(d *demand, s search, sc scope) placement.Request {
 			return 0
 		}
 	}
-	if sc.pool != nil || s.guarantor != nil || s.upTo > placement.Usable {
-		request.Eligible = e.eligibility(d, s, sc)
-	}
 	return request
 }
 
 // homeDomain returns the domain that an admitted job's pods are in.
-func (e *Engine) homeDomain(d *demand) string {
-	if d.isAdmitted() && d.sameLabel() != "" {
-		for _, node := range d.nodes {
-			if value, ok := e.labelsOfNode(node)[d.sameLabel()]; ok {
+func (p *planner) homeDomain() string {
+	if p.job.isAdmitted() && p.sameLabel() != "" {
+		for _, node := range p.job.nodes {
+			if value, ok := p.cycle.observed.labelsOfNode(node)[p.sameLabel()]; ok {
 				return value
 			}
 		}
@@ -144,25 +207,24 @@ func (e *Engine) homeDomain(d *demand) string {
 	return ""
 }
 
-func (e *Engine) eligibility(d *demand, s search, sc scope) func(*corev1.Node, placement.Tier, *placement.Pod) string {
-	var outside string
-	if sc.pool != nil {
-		outside = "are outside pool " + sc.pool.Name
+// eligibility returns nil if every node is eligible.
+func (p *planner) eligibility(s search, sc scope) func(*corev1.Node, placement.Tier, *placement.Pod) string {
+	if sc.pool == nil && s.guarantor == nil && s.upTo == placement.Usable {
+		return nil
 	}
-	anyAccelerator := d.wantsAnyAccelerator()
+	anyAccelerator := p.wantsAnyAccelerator()
 	return func(node *corev1.Node, tier placement.Tier, pod *placement.Pod) string {
-		// A launcher need not be in its workers' pool.
-		helper := anyAccelerator && !d.wantsAccelerator(pod)
 		inPool := sc.pool != nil && scaleup.Selects(sc.pool.Spec, node.Labels)
 		switch {
-		case tier == placement.Starting && !e.isArriving(node, d.scaleUp):
+		case tier == placement.Starting && !isArriving(node, p.timeouts.scaleUp, p.clock.now):
 			return "have been starting for longer than scaleUp.timeout"
 		case tier == placement.New && !inPool:
 			return "are yet to be added to another pool"
-		case helper:
+		case anyAccelerator && !p.wantsAccelerator(pod):
+			// A launcher need not be in its workers' pool.
 			return ""
-		case sc.pool != nil && !inPool && (!sc.orUnpooled || e.scale.isPooled(node)):
-			return outside
+		case sc.pool != nil && !inPool && (!sc.orUnpooled || p.cycle.pools.isPooled(node)):
+			return "are outside pool " + sc.pool.Name
 		case s.guarantor != nil && !s.guarantor.Guarantees(node.Labels):
 			return "are not covered by the queue's guarantee"
 		}

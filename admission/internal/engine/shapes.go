@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
@@ -13,85 +14,154 @@ import (
 )
 
 const (
-	// dryRunValidity is how long a dry run is good enough to admit a job on.
+	// dryRunValidity is how long a dry run is good enough to start, evict or buy on.
 	dryRunValidity = time.Minute
+	// dryRunPatience is how long a job keeps others waiting for its dry run. A namespace's
+	// webhook may hang for much longer.
+	dryRunPatience = time.Second
 	// A refused dry run is retried with a back-off between these.
 	firstDryRunRetry, lastDryRunRetry = time.Second, 2 * time.Minute
 )
 
-// shape is what one pod template turns into.
+// shape is the pod that templates turn into, as far as scheduling reads it. Templates
+// that agree in that share one shape, and one dry run.
 type shape struct {
 	// pod is the bare template until a dry run has succeeded.
 	pod    *placement.Pod
 	isReal bool
 	// answered is true once any dry run has returned.
-	answered bool
-	asking   bool
-	// validUntil is when a success goes stale, or a refusal is retried.
-	validUntil time.Time
-	refusal    string
-	refusals   int
-	// awaited is true when a job has nothing else to wait for.
-	awaited bool
-	// waiters are admitted jobs whose room is reserved for the bare template meanwhile.
-	waiters  []*entry
+	answered   bool
+	freshUntil time.Time
+	// askedAt is set while a dry run is under way.
+	askedAt time.Time
+	// waiters are synced again when it returns.
+	waiters  []*jobState
 	lastUsed time.Time
+}
+
+// podRefusal is the API server's answer to one template. It says nothing about others of its shape.
+type podRefusal struct {
+	message string
+	count   int
+	retryAt time.Time
+}
+
+// shapeCache remembers dry runs, and asks for new ones.
+type shapeCache struct {
+	shapes map[string]*shape
+	// refusals and asking are by the key of the template.
+	refusals map[string]*podRefusal
+	asking   map[string]*shape
+	dryRuns  []DryRun
+}
+
+func newShapeCache() *shapeCache {
+	return &shapeCache{shapes: map[string]*shape{}, refusals: map[string]*podRefusal{}, asking: map[string]*shape{}}
+}
+
+func shapeKey(set *jobs.PodSet) string {
+	key := cmp.Or(set.SchedulingKey, set.Key)
+	if set.Real {
+		// A pod that exists does not show that a like template would be accepted.
+		return "pod/" + key
+	}
+	return key
 }
 
 func podOfTemplate(namespace string, template *corev1.PodTemplateSpec) *placement.Pod {
 	return placement.NewPod(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Labels: template.Labels}, Spec: template.Spec})
 }
 
-func (e *Engine) shapeOf(namespace string, set *jobs.PodSet) *shape {
-	s := e.shapes[set.Key]
+func (c *shapeCache) get(namespace string, set *jobs.PodSet, now time.Time) *shape {
+	key := shapeKey(set)
+	s := c.shapes[key]
 	if s == nil {
-		s = &shape{pod: podOfTemplate(namespace, set.Template)}
-		e.shapes[set.Key] = s
+		s = &shape{pod: podOfTemplate(namespace, set.Template), isReal: set.Real, answered: set.Real}
+		c.shapes[key] = s
 	}
-	s.lastUsed = e.now
+	s.lastUsed = now
 	if set.Real {
-		s.isReal, s.answered, s.validUntil = true, true, e.now.Add(dryRunValidity)
+		s.freshUntil = now.Add(dryRunValidity)
 	}
 	return s
 }
 
-// verify asks for a dry run unless there is a recent one, and reports whether there is.
-func (e *Engine) verify(s *shape, namespace string, set *jobs.PodSet) bool {
-	if e.now.Before(s.validUntil) {
-		return true
+// refusalOf returns the refusal of one of the job's templates, or nil.
+func (c *shapeCache) refusalOf(job *jobs.Job) *podRefusal {
+	for i := range job.PodSets {
+		if refusal := c.refusals[job.PodSets[i].Key]; refusal != nil {
+			return refusal
+		}
 	}
-	if !s.asking {
-		s.asking = true
-		e.out.DryRuns = append(e.out.DryRuns, DryRun{Key: set.Key, Namespace: namespace, Template: set.Template})
+	return nil
+}
+
+// ask starts a dry run of the template, unless one of its shape is under way.
+func (c *shapeCache) ask(namespace string, set *jobs.PodSet, now time.Time) *shape {
+	s := c.get(namespace, set, now)
+	if s.askedAt.IsZero() {
+		s.askedAt = now
+		c.asking[set.Key] = s
+		c.dryRuns = append(c.dryRuns, DryRun{Key: set.Key, Namespace: namespace, Template: set.Template})
+	}
+	return s
+}
+
+// await is ask for a job that cannot be synced in full before the answer.
+func (c *shapeCache) await(job *jobState, set *jobs.PodSet, now time.Time) {
+	s := c.ask(job.namespace, set, now)
+	if last := len(s.waiters) - 1; last < 0 || s.waiters[last] != job {
+		s.waiters = append(s.waiters, job)
+	}
+}
+
+func (c *shapeCache) isAwaited() bool {
+	for _, s := range c.asking {
+		if len(s.waiters) > 0 {
+			return true
+		}
 	}
 	return false
 }
 
-// SetRealPod takes the answer to a DryRun: a pod, or why it was refused.
-func (e *Engine) SetRealPod(key string, pod *corev1.Pod, refusal error, now time.Time) {
-	s := e.shapes[key]
+func (c *shapeCache) takeDryRuns() []DryRun {
+	dryRuns := c.dryRuns
+	c.dryRuns = nil
+	return dryRuns
+}
+
+// answer records the result of a dry run, and returns the jobs that awaited it.
+func (c *shapeCache) answer(key string, pod *corev1.Pod, err error, now time.Time) (waiters []*jobState, known bool) {
+	s := c.asking[key]
 	if s == nil {
-		return
+		return nil, false
 	}
-	changed := !s.answered || s.awaited || s.refusal != "" || refusal != nil
-	s.answered, s.asking, s.awaited = true, false, false
-	for _, en := range s.waiters {
-		if en.isAdmitted() {
-			e.untended.Insert(en)
-		}
-	}
+	delete(c.asking, key)
+	waiters = s.waiters
 	s.waiters = nil
-	if refusal != nil {
-		s.refusals++
-		s.refusal, s.validUntil = refusal.Error(), now.Add(backoff(firstDryRunRetry, lastDryRunRetry, s.refusals))
-	} else {
-		s.isReal, s.refusals, s.refusal, s.validUntil = true, 0, "", now.Add(dryRunValidity)
-		// Keeping an equal pod keeps placement's caches warm.
-		if current := placement.NewPod(pod); !schedulesAlike(s.pod.Object(), current.Object()) {
-			s.pod, changed = current, true
-		}
+	s.askedAt = time.Time{}
+	s.answered = true
+	if err != nil {
+		count := cmp.Or(c.refusals[key], &podRefusal{}).count + 1
+		c.refusals[key] = &podRefusal{message: err.Error(), count: count, retryAt: now.Add(backoff(firstDryRunRetry, lastDryRunRetry, count))}
+		return waiters, true
 	}
-	e.needCycle = e.needCycle || changed
+	delete(c.refusals, key)
+	s.isReal = true
+	s.freshUntil = now.Add(dryRunValidity)
+	// Keeping an equal pod keeps placement's caches warm.
+	if current := placement.NewPod(pod); !schedulesAlike(s.pod.Object(), current.Object()) {
+		s.pod = current
+	}
+	return waiters, true
+}
+
+// dropUnused must follow a cycle, which uses the shapes of all waiting jobs and retries their refusals.
+func (c *shapeCache) dropUnused(now time.Time) {
+	maps.DeleteFunc(c.shapes, func(_ string, s *shape) bool { return s.askedAt.IsZero() && now.Sub(s.lastUsed) > lastDryRunRetry })
+	maps.DeleteFunc(c.refusals, func(key string, r *podRefusal) bool {
+		return c.asking[key] == nil && now.Sub(r.retryAt) > lastDryRunRetry
+	})
 }
 
 // schedulesAlike ignores mounts and the like, whose generated names differ between dry runs.
@@ -109,32 +179,4 @@ func schedulesAlike(a, b *corev1.Pod) bool {
 		return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Labels: pod.Labels}, Spec: *spec}
 	}
 	return equality.Semantic.DeepEqual(essence(a), essence(b))
-}
-
-// warmUp gets the real pods of the jobs that had room, or a claim on it, before a
-// restart. Judged by their bare templates, they could lose it.
-func (e *Engine) warmUp() (warm bool) {
-	warm = true
-	for _, s := range e.shapes {
-		warm = warm && len(s.waiters) == 0
-	}
-	for _, en := range e.entries {
-		if en.place == nil || !en.isClaimant() {
-			continue
-		}
-		for i := range en.job.PodSets {
-			set := &en.job.PodSets[i]
-			if s := e.shapeOf(en.namespace, set); !s.answered {
-				e.verify(s, en.namespace, set)
-				warm = false
-			}
-		}
-	}
-	return warm
-}
-
-func (e *Engine) dropUnusedShapes() {
-	maps.DeleteFunc(e.shapes, func(_ string, s *shape) bool {
-		return !s.asking && e.now.Sub(s.lastUsed) > lastDryRunRetry
-	})
 }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"container/heap"
+	"slices"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,6 +11,72 @@ import (
 )
 
 const maxBackoff = time.Hour
+
+// clock answers questions about deadlines, and remembers when the first answer will change.
+type clock struct {
+	now time.Time
+	// next is when to look again, or zero.
+	next time.Time
+}
+
+func (c *clock) hasPassed(deadline time.Time) bool {
+	if c.now.Before(deadline) {
+		c.wakeAt(deadline)
+		return false
+	}
+	return true
+}
+
+func (c *clock) wakeAt(at time.Time) { c.next = earliest(c.next, at) }
+
+// timer is a job's place in timers.
+type timer struct {
+	at    time.Time
+	index int
+}
+
+// timers is a heap of the jobs that must be synced at a certain time.
+type timers []*jobState
+
+func (t timers) Len() int           { return len(t) }
+func (t timers) Less(i, j int) bool { return t[i].timer.at.Before(t[j].timer.at) }
+
+func (t timers) Swap(i, j int) {
+	t[i], t[j] = t[j], t[i]
+	t[i].timer.index = i
+	t[j].timer.index = j
+}
+
+func (t *timers) Push(x any) {
+	job := x.(*jobState)
+	job.timer.index = len(*t)
+	*t = append(*t, job)
+}
+
+func (t *timers) Pop() any {
+	last := len(*t) - 1
+	job := (*t)[last]
+	*t = slices.Delete(*t, last, last+1)
+	return job
+}
+
+// set replaces the job's timer. The zero time stops it.
+func (t *timers) set(job *jobState, at time.Time) {
+	if !job.timer.at.IsZero() {
+		heap.Remove(t, job.timer.index)
+	}
+	job.timer.at = at
+	if !at.IsZero() {
+		heap.Push(t, job)
+	}
+}
+
+func (t timers) next() time.Time {
+	if len(t) == 0 {
+		return time.Time{}
+	}
+	return t[0].timer.at
+}
 
 // timeouts are a queue's durations. The API server fills in defaults, but a queue
 // may come from a file, or be deleted under its running jobs.
@@ -31,13 +98,6 @@ func timeoutsOf(spec *v1alpha1.QueueSpec) timeouts {
 		scaleUp:      or(spec.ScaleUp.Timeout, 20*time.Minute),
 		minRunTime:   or(spec.Preemption.MinRunTime, 0),
 	}
-}
-
-func (e *Engine) timeoutsFor(en *entry) timeouts {
-	if queue := e.tree.Queue(en.ticket.Spec.Queue); queue != nil {
-		return timeoutsOf(queue.Spec)
-	}
-	return timeoutsOf(&v1alpha1.QueueSpec{})
 }
 
 // backoff doubles first for each failure after the first.
@@ -62,71 +122,4 @@ func latest(a, b time.Time) time.Time {
 		return a
 	}
 	return b
-}
-
-// alarms is a heap of the entries that must be tended at a certain time.
-type alarms []*entry
-
-func (a alarms) Len() int           { return len(a) }
-func (a alarms) Less(i, j int) bool { return a[i].alarm.Before(a[j].alarm) }
-
-func (a alarms) Swap(i, j int) {
-	a[i], a[j] = a[j], a[i]
-	a[i].alarmIndex, a[j].alarmIndex = i, j
-}
-
-func (a *alarms) Push(x any) {
-	en := x.(*entry)
-	en.alarmIndex = len(*a)
-	*a = append(*a, en)
-}
-
-func (a *alarms) Pop() any {
-	last := len(*a) - 1
-	en := (*a)[last]
-	(*a)[last], *a = nil, (*a)[:last]
-	en.alarm = time.Time{}
-	return en
-}
-
-// set moves the entry's alarm earlier, never later.
-func (a *alarms) set(en *entry, at time.Time) {
-	switch {
-	case en.alarm.IsZero():
-		en.alarm = at
-		heap.Push(a, en)
-	case at.Before(en.alarm):
-		en.alarm = at
-		heap.Fix(a, en.alarmIndex)
-	}
-}
-
-func (a *alarms) clear(en *entry) {
-	if !en.alarm.IsZero() {
-		heap.Remove(a, en.alarmIndex)
-	}
-}
-
-func (a *alarms) due(now time.Time) []*entry {
-	var due []*entry
-	for len(*a) > 0 && !(*a)[0].alarm.After(now) {
-		due = append(due, heap.Pop(a).(*entry))
-	}
-	return due
-}
-
-func (a alarms) next() time.Time {
-	if len(a) == 0 {
-		return time.Time{}
-	}
-	return a[0].alarm
-}
-
-// hasPassed reports whether the deadline has come. If not, the entry is tended when it does.
-func (e *Engine) hasPassed(en *entry, deadline time.Time) bool {
-	if e.now.Before(deadline) {
-		e.alarms.set(en, deadline)
-		return false
-	}
-	return true
 }

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -81,4 +82,12 @@ func (w *world) status(queue string) v1alpha1.QueueStatus {
 func (w *world) used(queue string) int64 {
 	used := w.status(queue).Used["gpus"]
 	return used.Value()
+}
+
+func (w *world) expectMessage(name, text string) {
+	w.t.Helper()
+	w.settle()
+	if message := verdictOf(w.ticket(name)).Message; !strings.Contains(message, text) {
+		w.t.Fatalf("the message of job %s lacks %q: %s", name, text, message)
+	}
 }

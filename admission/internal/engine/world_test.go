@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpugate/gpugate/admission/internal/engine"
@@ -40,6 +41,7 @@ type world struct {
 	busy bool
 	// options take effect at the next restart.
 	options engine.Options
+	logger  klog.Logger
 
 	objects map[string]client.Object
 	jobs    map[string]*modelJob
@@ -200,7 +202,7 @@ func (w *world) deleteJob(name string) {
 // decide lets the engine decide once, and answers its dry runs.
 func (w *world) decide() engine.Output {
 	w.busy = false
-	out := w.engine.Decide(context.Background(), w.now)
+	out := w.engine.Decide(klog.NewContext(context.Background(), w.logger), w.now)
 	for _, request := range out.DryRuns {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: request.Namespace}, Spec: request.Template.Spec}
 		w.engine.SetRealPod(request.Key, pod, w.refusal, w.now)

@@ -7,22 +7,28 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/placement"
 )
 
-// Compare orders the next jobs of two queues, negative if a's goes first and
-// zero if fairness has no opinion. It judges the two branches where their paths
-// part: one that stays within its guarantee goes first, then the one that borrows
-// less for the size of its guarantee.
-func (l *Ledger) Compare(a, b *Charge) int {
-	branchA, branchB := branches(a.Path, b.Path)
-	if len(branchA) == 0 || len(branchB) == 0 {
-		return 0
-	}
+// Standing is a queue's claim, among its siblings, to have its next job go first.
+type Standing struct {
+	// Within is true if the queue stays within its guarantee with that job.
+	Within bool
+	// Share is how much it borrows, for the size of its guarantee.
+	Share float64
+}
+
+// Standing judges a queue whose next job, or that of a queue below it, would be charged wanted.
+func (l *Ledger) Standing(queue *Queue, wanted *Charge) Standing {
+	return Standing{Within: l.within(queue, wanted), Share: l.borrowedShare(queue)}
+}
+
+// Compare is negative if a goes first, and zero if fairness has no opinion.
+func (a Standing) Compare(b Standing) int {
 	switch {
-	case l.Outranks(a, b):
+	case a.Within == b.Within:
+		return cmp.Compare(a.Share, b.Share)
+	case a.Within:
 		return -1
-	case l.Outranks(b, a):
-		return +1
 	default:
-		return cmp.Compare(l.borrowedShare(branchA[len(branchA)-1]), l.borrowedShare(branchB[len(branchB)-1]))
+		return +1
 	}
 }
 

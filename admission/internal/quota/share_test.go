@@ -23,12 +23,13 @@ func TestWhoseTurn(t *testing.T) {
 		"one queue":                     {map[string]int{"a": 9}, "a", "a", 0},
 		"within before borrowing":       {map[string]int{"a": 3, "b": 4}, "a", "b", -1},
 		"a guarantee before none":       {nil, "small", "guest", -1},
-		"less borrowed for its size":    {map[string]int{"a": 11, "small": 3}, "a", "small", -1},
-		"judged where their paths part": {map[string]int{"b": 8}, "small", "a", -1},
+		"less borrowed for its size":    {map[string]int{"a": 11, "small": 3}, "lab", "small", -1},
+		"a child's use counts": {map[string]int{"b": 8}, "small", "lab", -1},
 	} {
 		tree, ledger := sharedLedger(t, tc.used)
-		first, second := podsIn(t, tree.Queue(tc.first), 1), podsIn(t, tree.Queue(tc.second), 1)
-		if got, reversed := ledger.Compare(first, second), ledger.Compare(second, first); got != tc.want || reversed != -tc.want {
+		standing := func(name string) Standing { return ledger.Standing(tree.Queue(name), podsIn(t, tree.Queue(name), 1)) }
+		first, second := standing(tc.first), standing(tc.second)
+		if got, reversed := first.Compare(second), second.Compare(first); got != tc.want || reversed != -tc.want {
 			t.Errorf("%s: got %d, and %d the other way round, want %d", name, got, reversed, tc.want)
 		}
 	}

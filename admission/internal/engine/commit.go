@@ -1,0 +1,178 @@
+package engine
+
+import (
+	"fmt"
+
+	"k8s.io/klog/v2"
+
+	"github.com/gpugate/gpugate/admission/internal/placement"
+	"github.com/gpugate/gpugate/admission/internal/quota"
+	"github.com/gpugate/gpugate/admission/internal/scaleup"
+	"github.com/gpugate/gpugate/admission/internal/ticket"
+	"github.com/gpugate/gpugate/api/v1alpha1"
+)
+
+// commit carries out an outcome.
+func (c *cycle) commit(r *request, o *outcome) {
+	job := r.job
+	logOutcome(klog.FromContext(c.ctx), r, o)
+	c.trigger.wakeAt(o.retryAt)
+	c.askForDryRuns(r, o)
+	job.mode.commit(c, r, o)
+
+	switch o.action {
+	case admit:
+		c.admit(r, o.assignments)
+		return
+	case chooseWorker:
+		return
+	case failScaleUp:
+		c.failScaleUp(job, o.message())
+		return
+	case preempt:
+		c.evictVictims(r, o.victims)
+	case scaleUp, askAutoscaler:
+		c.awaitNodes(r, o.scaleUp)
+	}
+	if o.holds {
+		c.hold(job, o.assignments, c.chargeOf(r, o.assignments))
+	}
+	if o.reservation != nil {
+		c.addReservation(r, o.reservation)
+	}
+
+	// A job that is about to start keeps its nomination, and its request for nodes.
+	if o.action == deferred || o.action == awaitExits && !o.preempting {
+		c.keepNomination(r)
+	} else {
+		c.leaveWaiting(r, o)
+	}
+}
+
+func (c *cycle) askForDryRuns(r *request, o *outcome) {
+	for i, shape := range r.shapes {
+		set := r.job.podSet(r.podSets[i].Name)
+		isRefused := c.shapes.refusals[set.Key] != nil
+		if o.needsDryRun && (isRefused || !r.isFresh(shape, c.now)) || !isRefused && !r.isKnown(shape) {
+			c.shapes.ask(r.job.namespace, set, c.now)
+		}
+	}
+}
+
+// admit gives a job its first assignments, or more if it is admitted already.
+func (c *cycle) admit(r *request, planned []placement.Assignment) {
+	job := r.job
+	if !job.isAdmitted() {
+		job.admit(r.queue.PathNames(), v1alpha1.Admission{}, fmt.Sprintf("queue %s admitted %s", r.queue.Name, describeAssignments(planned)), c.now)
+	}
+	a := job.admission
+	a.progressAt = c.now
+	job.setAssignments(append(a.assignments, toStored(planned)...))
+	// One write records both the assignments that were lost and those that replace them.
+	a.released = a.released[min(len(planned), len(a.released)):]
+	a.withdrawn = signalsOf(job)
+	job.ticket.RemoveScaleUp()
+	job.ticket.SetPreempting(false)
+	job.ticket.SetReserving(false)
+
+	// The jobs behind it in this cycle must already see the capacity as taken.
+	c.reserve(job, matchPods(a.assignments, job.live))
+	c.account(job)
+	c.jobs.resync(job)
+}
+
+func (c *cycle) evictVictims(r *request, victims []*jobState) {
+	for _, victim := range victims {
+		cause := fmt.Sprintf("whose priority %d is higher than %d", r.job.ticket.Priority(), victim.ticket.Priority())
+		if victim.ticket.Queue() != r.queue.Name {
+			cause = fmt.Sprintf("which takes back the guarantee of queue %s", r.queue.Guarantor().Name)
+		}
+		victim.evict(ticket.Eviction{Reason: v1alpha1.ReasonPreempted, Message: fmt.Sprintf("preempted by job %s, %s", r.job.name(), cause), By: r.job.name()})
+		victim.mode.account(victim)
+		c.jobs.resync(victim)
+	}
+}
+
+// hold keeps nodes and quota from the jobs behind, without taking either. The charge may be nil.
+func (c *cycle) hold(job *jobState, assignments []placement.Assignment, charge *quota.Charge) {
+	for _, kept := range []capacity{c.present, c.future} {
+		kept.view.Hold(job.uid, assignments)
+		kept.ledger.Add(charge)
+	}
+}
+
+func (c *cycle) addReservation(r *request, reserved *reservation) {
+	c.hold(r.job, reserved.assignments, reserved.quota)
+	c.reservations = append(c.reservations, reserved)
+	c.progressOf(r.queue.Name).hasReservation = true
+}
+
+// awaitNodes asks for the nodes of a plan, and keeps from later jobs what it may.
+func (c *cycle) awaitNodes(r *request, plan *scaleUpPlan) {
+	job := r.job
+	for _, node := range plan.added {
+		c.assume(node)
+	}
+	c.growth.add(plan, r.podCount())
+	if plan.startsAttempt {
+		job.ticket.StartAttempt(plan.source)
+	}
+	if r.scaleUpMethod() != v1alpha1.ScaleUpNone {
+		job.ticket.SetProgress(plan.progress)
+	}
+
+	charge := plan.estimate
+	if charge == nil {
+		charge = c.chargeOf(r, plan.assignments)
+	}
+	c.future.view.Hold(job.uid, plan.assignments)
+	c.future.ledger.Add(charge)
+	c.growth.awaiting.Add(charge)
+	c.present.view.Hold(job.uid, plan.onJoined)
+	// A job that nothing is coming for must not hold up those behind it.
+	if plan.progress.Starting > 0 || job.phase() == recovering {
+		c.present.view.Hold(job.uid, plan.onOlder)
+		c.present.ledger.Add(charge)
+	}
+}
+
+func (c *cycle) failScaleUp(job *jobState, message string) {
+	job.ticket.FailAttempt(message, backoff(c.options.ScaleUpBackoff, maxBackoff, int(job.ticket.Attempt().Attempts)))
+	delete(c.pools.answers, scaleup.JobKey(job.uid))
+	c.pools.rememberFailures(job.ticket.Status().ScaleUp)
+}
+
+func (c *cycle) keepNomination(r *request) {
+	for _, key := range signalsOf(r.job) {
+		if signal := c.pools.signals[key]; signal != nil {
+			c.growth.signals[key] = signal
+		}
+	}
+	if strict := r.queue.Spec.Policy == v1alpha1.PolicyBlock || r.queue.Spec.WaitForPodsScheduled; strict && !r.job.isAdmitted() && r.job.evaluation() != evaluateOnly {
+		c.progressOf(r.queue.Name).paused = true
+	}
+}
+
+// leaveWaiting records what is being done for a job, and what its wait means for its queue.
+func (c *cycle) leaveWaiting(r *request, o *outcome) {
+	job := r.job
+	job.ticket.SetPreempting(o.preempting)
+	job.ticket.SetReserving(o.reservation != nil)
+	if o.scaleUp == nil {
+		job.ticket.EndAttempt()
+	}
+
+	progress := c.progressOf(r.queue.Name)
+	switch {
+	case job.phase() == recovering:
+		if deadline := job.ticket.Status().Admission.RecoveringSince.Add(r.timeouts.recovery); c.now.Before(deadline) {
+			c.trigger.wakeAt(deadline)
+		} else {
+			c.evictForLostNode(job)
+			c.jobs.resync(job)
+		}
+	case job.isAdmitted(), o.action == reject, o.action == evaluated:
+	case r.queue.Spec.Policy == v1alpha1.PolicyBlock && progress.blocked == "":
+		progress.blocked = "job " + job.name() + " is ahead of it and cannot run yet, and the queue's policy is Block"
+	}
+}

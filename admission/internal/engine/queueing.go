@@ -1,0 +1,104 @@
+package engine
+
+import (
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpugate/gpugate/admission/internal/pending"
+	"github.com/gpugate/gpugate/api/v1alpha1"
+)
+
+// classState is what the engine keeps for an equivalence class.
+type classState struct {
+	// reason is the last one that the whole class was given, and untold are the jobs that have joined since.
+	reason string
+	untold sets.Set[*jobState]
+}
+
+// standing is the part of a job's position that a cycle can change.
+type standing struct {
+	urgency   pending.Urgency
+	nominated bool
+	// unique is true for a job with a history of its own, which makes it a class of its own.
+	unique bool
+	// refused is true if the API server has refused one of the job's pod templates.
+	refused bool
+}
+
+func (s *state) standingOf(job *jobState) standing {
+	status := job.ticket.Status()
+	st := standing{nominated: job.isNominated(), refused: s.shapes.refusalOf(job.object) != nil}
+	st.unique = st.nominated || job.isAdmitted() || job.evaluation() != notEvaluated ||
+		status.Evaluation != nil || status.Dispatch != nil || status.ScaleUp != nil || len(job.ticket.Evictions().AvoidNodes) > 0
+	switch {
+	case job.phase() == recovering:
+		st.urgency = pending.Recovering
+	case status.Preempting:
+		st.urgency = pending.Preempting
+	}
+	return st
+}
+
+// classKey covers all that a job's outcome depends on, except its priority.
+func classKey(job *jobState, st standing) string {
+	object := job.object
+	var key strings.Builder
+	key.WriteString(job.namespace + "\n")
+	for i := range object.PodSets {
+		set := &object.PodSets[i]
+		key.WriteString(set.Name + "/" + shapeKey(set) + "/" + strconv.Itoa(set.Count) + "\n")
+		if st.refused {
+			key.WriteString(set.Key + "\n")
+		}
+	}
+	for _, annotation := range []string{v1alpha1.AnnotationMinPods, v1alpha1.AnnotationRequireSame, v1alpha1.AnnotationPreferSame} {
+		key.WriteString(object.Annotations[annotation] + "\n")
+	}
+	key.WriteString(object.Deadline.String())
+	if st.unique {
+		key.WriteString("\n" + string(job.uid) + "/" + strconv.Itoa(int(job.evaluation())))
+	}
+	return key.String()
+}
+
+// enqueue puts the job among those that wait, or moves it to where it now belongs.
+// modeKey is whatever else its mode's plan depends on.
+func (s *state) enqueue(job *jobState, modeKey string) {
+	job.standing = s.standingOf(job)
+	at := pending.Position{
+		Queue:     job.ticket.Queue(),
+		Class:     classKey(job, job.standing) + modeKey,
+		Rank:      pending.Rank{Urgency: job.standing.urgency, Priority: job.ticket.Priority(), QueuedAt: job.ticket.QueuedAt(), UID: job.uid},
+		Nominated: job.standing.nominated,
+	}
+	if before, class := s.pending.Get(job); class != nil && before == at {
+		return
+	}
+	s.removeFromPending(job)
+	class := &s.pending.Put(job, at).State
+	if class.untold == nil {
+		class.untold = sets.New[*jobState]()
+	}
+	class.untold.Insert(job)
+	s.trigger.wakeAll()
+}
+
+// dequeue also ends whatever was being done to make capacity for the job.
+func (s *state) dequeue(job *jobState) {
+	s.removeFromPending(job)
+	if job.ticket != nil {
+		job.ticket.SetReserving(false)
+		job.ticket.SetPreempting(false)
+		job.ticket.EndAttempt()
+	}
+}
+
+func (s *state) removeFromPending(job *jobState) {
+	if _, class := s.pending.Get(job); class != nil {
+		class.State.untold.Delete(job)
+		s.pending.Remove(job)
+		s.trigger.wakeAll()
+	}
+}

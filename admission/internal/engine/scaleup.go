@@ -1,0 +1,267 @@
+package engine
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpugate/gpugate/admission/internal/placement"
+	"github.com/gpugate/gpugate/admission/internal/scaleup"
+	"github.com/gpugate/gpugate/admission/internal/ticket"
+	"github.com/gpugate/gpugate/api/v1alpha1"
+)
+
+// scaleUpPlanner looks for nodes that could be added for a job.
+type scaleUpPlanner struct {
+	*planner
+	attempt attemptPlanner
+	within  []scope
+	// misfit is why the job does not fit now. refusal starts as a copy, and gains why no node is asked for.
+	misfit, refusal *fitError
+}
+
+func newScaleUpPlanner(p *planner, scopes []scope, misfit *fitError) *scaleUpPlanner {
+	refusal := *misfit
+	refusal.onPresentNodes = misfit
+	return &scaleUpPlanner{planner: p, attempt: attemptPlanner{p.request, p.cycle, &p.clock}, within: scopes, misfit: misfit, refusal: &refusal}
+}
+
+// option is a pool and a domain that nodes could be bought in.
+type option struct {
+	scope  scope
+	domain scaleup.Domain
+	// failure is the job's last failure there, if any.
+	failure *v1alpha1.ScaleUpFailure
+}
+
+func (o option) source() ticket.Source {
+	return ticket.Source{Pool: o.scope.pool.Name, Domain: o.domain.Value}
+}
+
+// growPool plans the job on a pool's present, booting and new nodes, or returns nil.
+func (p *scaleUpPlanner) growPool() *outcome {
+	if p.misfit.beyondQuota {
+		return nil
+	}
+	if failed := p.attempt.failIfOver(); failed != nil {
+		return failed
+	}
+	options := p.options()
+	at, plan := p.bestOf(options)
+	if plan == nil {
+		return nil
+	}
+	if node := p.attempt.misshapenNode(at, plan); node != "" {
+		message := fmt.Sprintf("node %s joined pool %s, but cannot run the job's pods: check the GPUPool's spec.node", node, plan.source.Pool)
+		return &outcome{action: failScaleUp, message: says(message)}
+	}
+	// A source that has failed the job before is no better bet than this one.
+	if p.attempt.isRefused(plan) && slices.ContainsFunc(options, func(other option) bool {
+		return other.source() != plan.source && other.failure == nil && p.planAt(other, true, &fitError{}) != nil
+	}) {
+		return p.attempt.fail("")
+	}
+
+	switch p.scaleUpMethod() {
+	case v1alpha1.ScaleUpPlaceholders:
+		plan.held = p.nodesToHold(at, plan)
+	case v1alpha1.ScaleUpProvisioningRequest:
+		plan.signal = p.provisioningRequest(at, plan)
+	}
+	o := p.await(scaleUp, plan)
+	p.refusal.poolRefused = p.refusal.poolRefused || o == nil
+	return o
+}
+
+func (p *scaleUpPlanner) await(action action, plan *scaleUpPlan) *outcome {
+	o, remark := p.attempt.await(action, plan)
+	if o == nil {
+		p.refusal.remark("%s", remark)
+		return nil
+	}
+	o.misfit = p.misfit
+	return o
+}
+
+// options lists where to buy: the current attempt, then what has not failed in the
+// queue's order, then what failed longest ago.
+func (p *scaleUpPlanner) options() []option {
+	var read []string
+	for i, set := range p.podSets {
+		read = append(read, scaleup.LabelsRead(set.Pod.Object(), p.needs[i])...)
+	}
+	var options []option
+	for _, sc := range p.within {
+		if sc.pool == nil || sc.pool.Shape == nil {
+			continue
+		}
+		for _, domain := range sc.pool.Domains(p.sameLabel(), read) {
+			o := option{scope: sc, domain: domain}
+			o.failure = p.job.ticket.FailureAt(o.source())
+			if p.isBackingOff(o.failure) {
+				p.noteFailure(o.failure)
+				p.refusal.poolRefused = true
+			} else {
+				options = append(options, o)
+			}
+		}
+	}
+	failedAt := func(o option) int64 {
+		switch {
+		case p.job.ticket.IsAttempting(o.source()):
+			return -1
+		case o.failure == nil:
+			return 0
+		default:
+			return o.failure.NotBefore.UnixNano()
+		}
+	}
+	slices.SortStableFunc(options, func(a, b option) int { return cmp.Compare(failedAt(a), failedAt(b)) })
+	return options
+}
+
+func (p *scaleUpPlanner) isBackingOff(failure *v1alpha1.ScaleUpFailure) bool {
+	return failure != nil && !p.clock.hasPassed(failure.NotBefore.Time)
+}
+
+// noteFailure makes a failure that the job is backing off from the reason for its wait.
+func (p *scaleUpPlanner) noteFailure(failure *v1alpha1.ScaleUpFailure) {
+	message := fmt.Sprintf("%s; trying again at %s", failure.Message, failure.NotBefore.UTC().Format(time.RFC3339))
+	if p.refusal.backingOff {
+		p.refusal.remark("%s", message)
+		return
+	}
+	p.refusal.reason = v1alpha1.ReasonScaleUpFailed
+	p.refusal.message = says(message)
+	p.refusal.backingOff = true
+}
+
+func (p *scaleUpPlanner) bestOf(options []option) (at option, best *scaleUpPlan) {
+	for _, o := range options {
+		// Of later pools only one is better: one whose nodes are already coming.
+		mayBuy := best == nil || at.scope == o.scope
+		if plan := p.planAt(o, mayBuy, p.refusal); plan != nil && (best == nil || len(plan.added) < len(best.added)) {
+			at, best = o, plan
+		}
+		if best != nil && (len(best.added) == 0 || p.job.ticket.IsAttempting(best.source)) {
+			break
+		}
+	}
+	return at, best
+}
+
+// planAt plans the job in one pool and domain. If it cannot, it notes why in refusal.
+func (p *scaleUpPlanner) planAt(at option, mayBuy bool, refusal *fitError) *scaleUpPlan {
+	pool := at.scope.pool
+	mayBuy = mayBuy && p.scaleUpMethod() != v1alpha1.ScaleUpNone
+	coolsUntil := p.cycle.pools.coolsUntil[at.source()]
+	cooling := p.clock.now.Before(coolsUntil) && !p.job.ticket.IsAttempting(at.source())
+	var room int
+	if mayBuy && !cooling {
+		room = pool.Room(p.cycle.growth.asked[pool.Name], p.podCount())
+	}
+	result, offered := p.placeWithNewNodes(at, room)
+	if result.Fits {
+		added := slices.DeleteFunc(offered, func(node placement.Assumed) bool { return !usesNode(result.Assignments, node.Node.Name) })
+		return &scaleUpPlan{source: at.source(), assignments: result.Assignments, added: added}
+	}
+	if !mayBuy {
+		return nil
+	}
+
+	// See whether only the pool's size or its cooling down stands in the way.
+	if room < p.podCount() {
+		result, offered = p.placeWithNewNodes(at, p.podCount())
+	}
+	switch {
+	case result.Fits && cooling:
+		p.clock.wakeAt(coolsUntil)
+		refusal.remark("pool %s is cooling down after it failed to deliver nodes", pool.Name)
+	case result.Fits:
+		refusal.remark("pool %s would need %s, and its maxNodes of %d leaves room for %d",
+			pool.Name, plural(countNodes(result.Assignments, placement.New), "more node"), *pool.Spec.MaxNodes, room)
+	case result.Invalid != nil:
+		refusal.remark("the job cannot be judged on a new node of pool %s: %v", pool.Name, result.Invalid)
+		return nil
+	case result.OverLimit != "":
+		refusal.becomeOverQuota(p.overQuota(p.queue.ByLimit(result.OverLimit), p.cycle.future.ledger))
+	default:
+		refusal.remark("%s", p.whyNotOnNewNodes(at, result, offered))
+		return nil
+	}
+	refusal.poolRefused = true
+	return nil
+}
+
+func (p *scaleUpPlanner) placeWithNewNodes(at option, count int) (*placement.Result, []placement.Assumed) {
+	s := search{capacity: p.cycle.future, upTo: placement.New}
+	if p.scaleUpMethod() == v1alpha1.ScaleUpNone {
+		s.upTo = placement.Starting
+	}
+	if at.domain.Label == p.sameLabel() {
+		s.domain = at.domain.Value
+	}
+	offered := make([]placement.Assumed, count)
+	if count > 0 {
+		s.view = s.view.Fork()
+	}
+	for i := range offered {
+		offered[i] = at.scope.pool.NewNode(p.cycle.growth.nextNewNode[at.scope.pool.Name]+i, at.domain)
+		s.view.Assume(offered[i])
+	}
+	return p.place(s, []scope{at.scope}), offered
+}
+
+func (p *scaleUpPlanner) whyNotOnNewNodes(at option, result *placement.Result, offered []placement.Assumed) string {
+	pool := at.scope.pool
+	if _, has := pool.NewNode(0, at.domain).Node.Labels[p.requireSame]; p.requireSame != "" && !has {
+		return fmt.Sprintf("pool %s does not say which %s its new nodes have: list the values in its spec.domains", pool.Name, p.requireSame)
+	}
+	if i := slices.IndexFunc(offered, func(node placement.Assumed) bool { return !usesNode(result.Assignments, node.Node.Name) }); i >= 0 {
+		if why := result.WhyNot(offered[i].Node.Name); why != "" {
+			return fmt.Sprintf("a new node of pool %s would not help: it %s", pool.Name, why)
+		}
+	}
+	return fmt.Sprintf("new nodes of pool %s could not run the job either", pool.Name)
+}
+
+// nodesToHold returns each of the pool's nodes in the plan that has no placeholder yet, ready
+// ones too. The autoscaler packs placeholders onto the nodes that it has first, so fewer
+// would buy too few, and an early node would be scaled down while others boot.
+func (p *scaleUpPlanner) nodesToHold(at option, plan *scaleUpPlan) map[string]scaleup.Domain {
+	pool, more := at.scope.pool, map[string]scaleup.Domain{}
+	for _, assignment := range plan.assignments {
+		_, held := p.cycle.growth.held[pool.Name][assignment.Node]
+		if node := p.cycle.observed.nodes[assignment.Node]; !held && (node == nil || pool.CanHold(node, p.cycle.pools.startupKeys) && scaleup.IsIn(node, at.domain)) {
+			more[assignment.Node] = at.domain
+		}
+	}
+	return more
+}
+
+func (p *scaleUpPlanner) provisioningRequest(at option, plan *scaleUpPlan) *scaleup.Signal {
+	pool, inPlan := at.scope.pool, sets.New[string]()
+	for _, assignment := range plan.assignments {
+		if assignment.Tier != placement.Usable || p.job.joinedDuringAttempt(p.cycle.observed.nodes[assignment.Node]) {
+			inPlan.Insert(assignment.Node)
+		}
+	}
+	// A node that came and is of no use is a new need.
+	var all, useless []*corev1.Node
+	for _, member := range pool.Members {
+		all = append(all, member.Node)
+		if p.job.joinedDuringAttempt(member.Node) && member.IsBroken() {
+			useless = append(useless, member.Node)
+		}
+	}
+	return &scaleup.Signal{
+		Key:     scaleup.JobKey(p.job.uid),
+		Pool:    pool.Name,
+		Groups:  []scaleup.Group{pool.NodeGroup(len(plan.added), at.domain, p.cycle.pools.startupKeys, all)},
+		Request: scaleup.NewRequest(p.queue.Spec.ScaleUp, pool.Name, at.domain, len(inPlan), nodeNames(useless)),
+	}
+}

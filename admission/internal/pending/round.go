@@ -1,0 +1,163 @@
+package pending
+
+import (
+	"container/heap"
+	"iter"
+	"slices"
+
+	"github.com/gpugate/gpugate/admission/internal/quota"
+)
+
+// Round goes through the waiting jobs once. The next job is the winner at each level of
+// the tree: every queue puts forward its best child's, and siblings are compared by
+// their own guarantees and use. Queues must not change during a Round.
+type Round[Job comparable, State any] struct {
+	root   *branch[Job, State]
+	jobs   map[Job]*queuedJob[Job, State]
+	ledger *quota.Ledger
+	// chargeOf estimates what a job would be charged.
+	chargeOf func(Job) *quota.Charge
+}
+
+// branch is a queue with jobs, or one with children that have some.
+type branch[Job comparable, State any] struct {
+	queue    *quota.Queue
+	children minHeap[*branch[Job, State]]
+	cursors  minHeap[*cursor[Job, State]]
+	// nominated counts the queue's nominated jobs that are still to come.
+	nominated int
+
+	// winner is the queue below this one, or this one, whose next job goes first.
+	winner *branch[Job, State]
+	// standing is worked out only when a sibling is compared with this branch.
+	standing *quota.Standing
+}
+
+// cursor points at the next job of a class.
+type cursor[Job comparable, State any] struct {
+	class *Class[Job, State]
+	index int
+}
+
+func (c *cursor[Job, State]) queued() *queuedJob[Job, State] { return c.class.jobs[c.index] }
+
+func (b *branch[Job, State]) head() *queuedJob[Job, State] { return b.winner.cursors.items[0].queued() }
+
+// NewRound begins a round. The ledger is read as the round goes on, and may change only
+// for the queue of the job at its head.
+func (q *Queues[Job, State]) NewRound(tree *quota.Tree, ledger *quota.Ledger, chargeOf func(Job) *quota.Charge) *Round[Job, State] {
+	r := &Round[Job, State]{root: &branch[Job, State]{}, jobs: q.jobs, ledger: ledger, chargeOf: chargeOf}
+	branches := map[*quota.Queue]*branch[Job, State]{}
+	for name, classes := range q.classes {
+		b := r.root
+		for _, queue := range slices.Backward(tree.Queue(name).Path) {
+			if branches[queue] == nil {
+				branches[queue] = &branch[Job, State]{queue: queue}
+				b.children.items = append(b.children.items, branches[queue])
+			}
+			b = branches[queue]
+		}
+		for _, class := range classes {
+			b.cursors.items = append(b.cursors.items, &cursor[Job, State]{class: class})
+			if class.jobs[0].Nominated {
+				b.nominated++
+			}
+		}
+	}
+	r.sort(r.root)
+	return r
+}
+
+func (r *Round[Job, State]) sort(b *branch[Job, State]) {
+	for _, child := range b.children.items {
+		r.sort(child)
+	}
+	b.children.compare = r.compare
+	b.cursors.compare = func(a, b *cursor[Job, State]) int { return a.queued().Rank.Compare(b.queued().Rank) }
+	heap.Init(&b.children)
+	heap.Init(&b.cursors)
+	b.chooseWinner()
+}
+
+func (b *branch[Job, State]) chooseWinner() {
+	b.standing = nil
+	switch {
+	case b.children.Len() > 0:
+		b.winner = b.children.items[0].winner
+	case b.cursors.Len() > 0:
+		b.winner = b
+	default:
+		b.winner = nil
+	}
+}
+
+// compare puts queues with nominated jobs first, and in an order that use does not
+// change, so that the capacity being made for a job stays its own.
+func (r *Round[Job, State]) compare(a, b *branch[Job, State]) int {
+	rankA, rankB := a.head().Rank, b.head().Rank
+	nominatedA, nominatedB := a.winner.nominated > 0, b.winner.nominated > 0
+	switch {
+	case rankA.Urgency != Ordinary || rankB.Urgency != Ordinary, nominatedA && nominatedB:
+	case nominatedA:
+		return -1
+	case nominatedB:
+		return +1
+	default:
+		if order := r.standingOf(a).Compare(r.standingOf(b)); order != 0 {
+			return order
+		}
+	}
+	return rankA.Compare(rankB)
+}
+
+func (r *Round[Job, State]) standingOf(b *branch[Job, State]) quota.Standing {
+	if b.standing == nil {
+		b.standing = new(r.ledger.Standing(b.queue, r.chargeOf(b.head().job)))
+	}
+	return *b.standing
+}
+
+// Done reports whether every job has had its turn.
+func (r *Round[Job, State]) Done() bool { return r.root.winner == nil }
+
+// Head returns the job whose turn it is, and its class.
+func (r *Round[Job, State]) Head() (Job, *Class[Job, State]) {
+	head := r.root.head()
+	return head.job, head.class
+}
+
+// Behind yields the jobs of the head's class that come after it.
+func (r *Round[Job, State]) Behind() iter.Seq[Job] {
+	at := r.root.winner.cursors.items[0]
+	return func(yield func(Job) bool) {
+		for _, queued := range at.class.jobs[at.index+1:] {
+			if !yield(queued.job) {
+				return
+			}
+		}
+	}
+}
+
+// IsBehind reports whether a job of the head's class comes after it.
+func (r *Round[Job, State]) IsBehind(job Job) bool {
+	return r.jobs[job].Rank.Compare(r.root.head().Rank) > 0
+}
+
+// Advance ends the head's turn and, with skipClass, that of the jobs behind it in its class.
+func (r *Round[Job, State]) Advance(skipClass bool) { r.root.advance(skipClass) }
+
+func (b *branch[Job, State]) advance(skipClass bool) {
+	if b.children.Len() > 0 {
+		child := b.children.items[0]
+		child.advance(skipClass)
+		b.children.fixFirst(child.winner != nil)
+	} else {
+		at := b.cursors.items[0]
+		if at.queued().Nominated {
+			b.nominated--
+		}
+		at.index++
+		b.cursors.fixFirst(!skipClass && at.index < len(at.class.jobs))
+	}
+	b.chooseWinner()
+}
