@@ -1,11 +1,14 @@
 package testenv
 
 import (
+	"context"
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // patience is long because it only bounds how long a failure takes, even on a very busy machine.
@@ -14,16 +17,16 @@ const patience = 2 * time.Minute
 // Eventually waits until check returns nil, and fails the test with its last error if it never does.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
-	for pause := 20 * time.Millisecond; ; pause = min(pause*3/2, 300*time.Millisecond) {
-		err := check()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("after %s: %v", patience, err)
-		}
-		time.Sleep(pause)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	backoff := wait.Backoff{Duration: 20 * time.Millisecond, Factor: 1.5, Steps: math.MaxInt, Cap: 300 * time.Millisecond}
+	var last error
+	timedOut := backoff.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) {
+		last = check()
+		return last == nil, nil
+	})
+	if timedOut != nil {
+		t.Fatalf("after %s: %v", patience, last)
 	}
 }
 
@@ -31,14 +34,13 @@ func Eventually(t testing.TB, check func() error) {
 // weakens it, but cannot make it fail.
 func Consistently(t testing.TB, d time.Duration, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(d); ; time.Sleep(100 * time.Millisecond) {
-		last := time.Now().After(deadline)
-		if err := check(); err != nil {
-			t.Fatal(err)
-		}
-		if last {
-			return
-		}
+	deadline := time.Now().Add(d)
+	err := wait.PollUntilContextCancel(context.Background(), 100*time.Millisecond, true, func(context.Context) (bool, error) {
+		isLast := time.Now().After(deadline)
+		return isLast, check()
+	})
+	if err != nil {
+		t.Fatal(err)
 	}
 }
 

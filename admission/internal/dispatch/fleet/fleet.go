@@ -12,9 +12,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/util/workqueue"
 	"k8s.io/klog/v2"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 
 	"github.com/gpugate/gpugate/admission/internal/clients"
 	"github.com/gpugate/gpugate/admission/internal/config"
@@ -29,6 +33,8 @@ const (
 	jobsAtOnce = 8
 	// jobTimeout bounds the requests for one job.
 	jobTimeout = time.Minute
+	// firstRetry and lastRetry bound the wait before a job is tried again.
+	firstRetry, lastRetry = 50 * time.Millisecond, 15 * time.Second
 )
 
 // Listener hears from the workers. It is called from many goroutines, and must not block.
@@ -137,41 +143,52 @@ func (f *Fleet) Run(ctx context.Context) {
 			f.listener.SetWorkersListed()
 		}
 	}()
-	work(ctx, f.statuses, f.writeStatus)
+	work(ctx, "gpugate-dispatch-status", f.statuses, f.writeStatus)
 }
 
 // retry calls try until it succeeds or ctx ends.
 func retry(ctx context.Context, complaint string, try func() error) {
-	for err := try(); err != nil && ctx.Err() == nil; err = try() {
-		klog.FromContext(ctx).Error(err, complaint)
-		select {
-		case <-ctx.Done():
-		case <-time.After(time.Second):
+	_ = wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+		err := try()
+		if err != nil && ctx.Err() == nil {
+			klog.FromContext(ctx).Error(err, complaint)
 		}
-	}
+		return err == nil, nil
+	})
 }
 
 func newQueue[Key comparable]() workqueue.TypedRateLimitingInterface[Key] {
-	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](50*time.Millisecond, 15*time.Second))
+	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](firstRetry, lastRetry))
 }
 
 // work syncs each key of the queue, and again after an error, until ctx ends.
-func work[Key comparable](ctx context.Context, queue workqueue.TypedRateLimitingInterface[Key], do func(context.Context, Key) error) {
-	context.AfterFunc(ctx, queue.ShutDown)
-	var group sync.WaitGroup
-	for range jobsAtOnce {
-		group.Go(func() {
-			for key, closed := queue.Get(); !closed && ctx.Err() == nil; key, closed = queue.Get() {
-				bounded, cancel := context.WithTimeout(ctx, jobTimeout)
-				if err := do(bounded, key); err == nil {
-					queue.Forget(key)
-				} else if queue.AddRateLimited(key); !apierrors.IsConflict(err) && ctx.Err() == nil {
-					klog.FromContext(ctx).Error(err, "A request failed and will be retried", "job", key)
-				}
-				cancel()
-				queue.Done(key)
+func work[Key comparable](ctx context.Context, name string, queue workqueue.TypedRateLimitingInterface[Key], do func(context.Context, Key) error) {
+	logger := klog.FromContext(ctx)
+	// Only a missing name or reconciler, or a second start, would be an error.
+	workers, err := controller.NewTypedUnmanaged(name, controller.TypedOptions[Key]{
+		NewQueue: func(string, workqueue.TypedRateLimiter[Key]) workqueue.TypedRateLimitingInterface[Key] { return queue },
+		Reconciler: reconcile.TypedFunc[Key](func(jobCtx context.Context, key Key) (reconcile.Result, error) {
+			if ctx.Err() != nil {
+				return reconcile.Result{}, nil
 			}
-		})
-	}
-	group.Wait()
+			err := do(jobCtx, key)
+			if apierrors.IsConflict(err) || ctx.Err() != nil {
+				return reconcile.Result{RequeueAfter: firstRetry}, nil
+			}
+			return reconcile.Result{}, err
+		}),
+		LogConstructor: func(key *Key) klog.Logger {
+			if key == nil {
+				return logger.V(4)
+			}
+			return logger.WithValues("job", *key)
+		},
+		MaxConcurrentReconciles: jobsAtOnce,
+		ReconciliationTimeout:   jobTimeout,
+		RecoverPanic:            new(false),
+		// Every session has a controller of the same name.
+		SkipNameValidation: new(true),
+	})
+	utilruntime.Must(err)
+	utilruntime.Must(workers.Start(ctx))
 }

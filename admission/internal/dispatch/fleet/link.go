@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,8 +26,8 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// The waits between tries to connect.
-const firstReconnect, lastReconnect = 500 * time.Millisecond, 30 * time.Second
+// reconnect spaces the tries to connect.
+var reconnect = wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: 30 * time.Second}
 
 // links keeps one link running for each WorkerCluster.
 type links struct {
@@ -89,7 +90,7 @@ func (l *link) run(ctx context.Context) {
 	rotated := l.followSecret(ctx)
 	origin := l.origin(ctx)
 
-	for pause := firstReconnect; ctx.Err() == nil; {
+	for backoff := reconnect; ctx.Err() == nil; {
 		// The Secret is read next, so this is no news any more.
 		select {
 		case <-rotated:
@@ -97,7 +98,7 @@ func (l *link) run(ctx context.Context) {
 		}
 		s, err := l.connect(ctx, origin)
 		if err == nil {
-			pause = firstReconnect
+			backoff = reconnect
 			l.report(ctx, nil)
 			if err = s.run(ctx, rotated); err == nil {
 				continue
@@ -107,8 +108,7 @@ func (l *link) run(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-rotated:
-		case <-time.After(wait.Jitter(pause, 0.2)):
-			pause = min(2*pause, lastReconnect)
+		case <-time.After(backoff.Step()):
 		}
 	}
 }

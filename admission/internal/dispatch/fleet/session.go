@@ -76,7 +76,7 @@ func (s *session) run(ctx context.Context, rotated <-chan struct{}) error {
 
 	s.queue = newQueue[dispatch.Key]()
 	defer s.enlist()()
-	working.Go(func() { work(ctx, s.queue, s.sync) })
+	working.Go(func() { work(ctx, "gpugate-dispatch-copies", s.queue, s.sync) })
 	s.watch(ctx, dispatch.Jobs)
 	s.watch(ctx, tickets)
 
