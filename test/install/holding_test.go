@@ -24,6 +24,8 @@ func TestJobsAreHeld(t *testing.T) {
 		{name: "neither, by an admin", user: admin, object: all(job, queued), want: "must wait for its queue", wantMutated: suspended},
 		{name: "a CronJob's job", object: all(job, queued, ownedBy("batch/v1", "CronJob")), want: "must wait for its queue", wantMutated: suspended},
 		{name: "another job's child", object: all(job, queued, ownedBy("batch/v1", "Job")), wantMutated: resumed},
+		{name: "a clone that kept the gate", object: all(job, gatedTemplate), want: "add the label gpugate.dev/queue, or remove the gate"},
+		{name: "a child that has the gate", object: all(job, gatedTemplate, ownedBy("jobset.x-k8s.io/v1alpha2", "JobSet"))},
 		{name: "in Kueue too", object: all(job, queued, suspended, kueueQueued), want: "remove one of the labels"},
 
 		{name: "resume", object: waiting, patch: all(resumed), want: "only gpugate resumes"},
@@ -33,6 +35,7 @@ func TestJobsAreHeld(t *testing.T) {
 		{name: "remove the gate", object: waiting, patch: all(ungatedTemplate), want: "must keep the scheduling gate"},
 		{name: "change queue while waiting", object: waiting, patch: all(otherQueue)},
 		{name: "leave while waiting", object: waiting, patch: all(noQueue, ungatedTemplate)},
+		{name: "leave with the gate", object: waiting, patch: all(noQueue), want: "must lose the scheduling gate"},
 		{name: "add Kueue's label", object: waiting, patch: all(kueueQueued), want: "remove one of the labels"},
 		{name: "forge an admission", object: waiting, patch: all(admitted), want: "only gpugate changes the annotation"},
 
@@ -82,6 +85,27 @@ func TestPodsAreHeld(t *testing.T) {
 		{name: "label a released pod", object: waiting, then: released, patch: all(labelled)},
 		{name: "orphan a released pod", object: waiting, then: released, patch: all(`metadata: {ownerReferences: null}`)},
 		{name: "delete a released pod", object: waiting, then: released, delete: true},
+	})
+}
+
+func TestALabelThatQueuesNothingIsRefused(t *testing.T) {
+	c := testenv.Shared(t)
+	const workload = `{apiVersion: apps/v1, kind: %s, spec: {selector: {matchLabels: {team: blue}}, template: {` + labelled + `, spec: {` + containers + `}}}}`
+	const cronJob = `{apiVersion: batch/v1, kind: CronJob, spec: {schedule: "@daily", jobTemplate: {spec: {template: {spec: {restartPolicy: Never, ` + containers + `}}}}}}`
+	deployment, queuedTemplate := fmt.Sprintf(workload, "Deployment"), `spec: {template: {`+queued+`}}`
+	older := build(t, deployment, queued)
+	// The API server may still have an earlier test's policies.
+	testenv.Eventually(t, func() error { return c.Client.Create(t.Context(), older) })
+	install(t, c, "")
+	must(t, c.Client.Patch(t.Context(), older, mergePatch(t, `spec: {replicas: 3}`)))
+	checkRequests(t, c, []request{
+		{name: "Deployment", object: all(deployment, queued), want: "on a Deployment itself queues nothing: put it in spec.template.metadata.labels"},
+		{name: "StatefulSet", object: all(fmt.Sprintf(workload, "StatefulSet"), queued), want: "on a StatefulSet itself"},
+		{name: "added later", object: all(deployment), patch: all(queued), want: "queues nothing"},
+		{name: "in the template too", object: all(deployment, queued, queuedTemplate)},
+		{name: "part of a job", object: all(deployment, queued, ownedBy("example.com/v1", "Run"))},
+		{name: "CronJob", object: all(cronJob, queued), want: "put it in spec.jobTemplate.metadata.labels"},
+		{name: "in the job's template too", object: all(cronJob, queued, `spec: {jobTemplate: {`+queued+`}}`)},
 	})
 }
 

@@ -19,6 +19,24 @@ request.userInfo.username == "system:serviceaccount:{{ .Values.namespaces.contro
 {{ . }}.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == "gpugate.dev/admission")
 {{- end }}
 
+{{/* For each pod template of a job, whether it has the gate, on several lines. Takes a list: the root, and the job. */}}
+{{- define "gpugate.cel.gates" -}}
+{{- $object := index . 1 -}}
+(
+{{- range include "gpugate.kinds" (index . 0) | fromYamlArray }}
+{{ include "gpugate.cel.isKind" . }} ?
+  {{- range .podSets }}
+  {{- if .each }}
+  {{ $object }}{{ include "gpugate.cel.path" .each }}.orValue([]).transformList(key, item, dyn(item){{ include "gpugate.cel.path" .template }}.orValue(null)) +
+  {{- else }}
+  [{{ $object }}{{ include "gpugate.cel.path" .template }}.orValue(null)] +
+  {{- end }}
+  {{- end }}
+  [dyn(null)] :
+{{- end }}
+[dyn(null)]).filter(template, template != null).map(template, {{ include "gpugate.cel.gated" "template" }})
+{{- end }}
+
 {{/* Whether Kueue waits for gpugate before it admits the object. */}}
 {{- define "gpugate.cel.kueueGated" -}}
 {{ . }}.metadata.?annotations[?"kueue.x-k8s.io/admission-gated-by"].orValue("").split(",").exists(gate, gate.trim() == "gpugate.dev/admission")

@@ -40,19 +40,7 @@ spec:
   # For each pod template, whether it has the gate.
   - name: {{ $age }}Gates
     expression: |-
-      (
-      {{- range $kinds }}
-      {{ include "gpugate.cel.isKind" . }} ?
-        {{- range .podSets }}
-        {{- if .each }}
-        {{ $object }}{{ include "gpugate.cel.path" .each }}.orValue([]).transformList(key, item, dyn(item){{ include "gpugate.cel.path" .template }}.orValue(null)) +
-        {{- else }}
-        [{{ $object }}{{ include "gpugate.cel.path" .template }}.orValue(null)] +
-        {{- end }}
-        {{- end }}
-        [dyn(null)] :
-      {{- end }}
-      [dyn(null)]).filter(template, template != null).map(template, {{ include "gpugate.cel.gated" "template" }})
+      {{- include "gpugate.cel.gates" (list $ $object) | nindent 6 }}
   {{- end }}
   - name: joins
     expression: variables.newQueued && size(variables.oldQueue) == 0
@@ -87,7 +75,42 @@ spec:
       variables.trusted
     reason: Forbidden
     message: only gpugate changes the annotation gpugate.dev/admission
+  - expression: >-
+      !variables.oldQueued || size(variables.newQueue) > 0 || !(true in variables.newGates) || variables.trusted
+    message: a job that leaves its queue must lose the scheduling gate gpugate.dev/admission too, or its pods would wait for ever
 {{- include "gpugate.queueBindings" (list . "Validating" "gpugate-hold-jobs") }}
+---
+# Nothing lifts the gate of a job that is in no queue, such as a clone of an admitted one.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpugate.metadata" (list "gpugate-stray-gate" "admission") }}
+spec:
+  # This one sees jobs that have nothing to do with gpugate, so an error in it refuses none.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    {{- include "gpugate.jobRules" (list . "CREATE") | trim | nindent 4 }}
+  matchConditions:
+  # What a controller makes may be part of a queued job.
+  - name: not-controlled
+    expression: >-
+      !dyn(object).metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+  variables:
+  - name: gates
+    expression: |-
+      {{- include "gpugate.cel.gates" (list . "dyn(object)") | nindent 6 }}
+  validations:
+  - expression: >-
+      !(true in variables.gates)
+    message: this job has the scheduling gate gpugate.dev/admission but is in no queue, so its pods would wait for ever; add the label gpugate.dev/queue, or remove the gate
+---
+{{ include "gpugate.policyBinding" (list "gpugate-stray-gate" "admission") }}
+  matchResources:
+    objectSelector:
+      matchExpressions:
+      {{- range include "gpugate.queueLabels" . | fromYamlArray }}
+      - {key: {{ . }}, operator: DoesNotExist}
+      {{- end }}
 
 {{- if include "gpugate.canMutate" . }}
 ---

@@ -24,6 +24,38 @@ spec:
     message: a pod cannot be in both a gpugate queue and a Kueue queue (kueue.x-k8s.io/queue-name); remove one of the labels
 {{- include "gpugate.queueBindings" (list . "Validating" "gpugate-hold-pods") }}
 ---
+# These kinds pass only their template's labels on, so a label of their own queues nothing.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpugate.metadata" (list "gpugate-misplaced-label" "admission") }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, replicasets, statefulsets], operations: [CREATE, UPDATE]}
+    - {apiGroups: [batch], apiVersions: [v1], resources: [cronjobs], operations: [CREATE, UPDATE]}
+  matchConditions:
+  # What a controller makes may be part of a queued job.
+  - name: not-controlled
+    expression: >-
+      !dyn(object).metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+  variables:
+  {{- range $age, $object := dict "new" "dyn(object)" "old" "dyn(oldObject)" }}
+  # A Job with no labels takes those of its pod template.
+  - name: {{ $age }}Misplaced
+    expression: >-
+      {{ $object }} != null && size({{ include "gpugate.cel.queue" (list $ $object) }}) > 0 &&
+      [{{ $object }}.spec.?template, {{ $object }}.spec.?jobTemplate, {{ $object }}.spec.?jobTemplate.?spec.?template].all(template,
+      !template.hasValue() || !has(template.value().metadata) || size({{ include "gpugate.cel.queue" (list $ "template.value()") }}) == 0)
+  {{- end }}
+  validations:
+  # One that was stored so can still be changed.
+  - expression: >-
+      !variables.newMisplaced || variables.oldMisplaced
+    messageExpression: >-
+      "a queue label on a " + request.kind.kind + " itself queues nothing: put it in " +
+      (request.resource.resource == "cronjobs" ? "spec.jobTemplate.metadata.labels" : "spec.template.metadata.labels")
+{{- include "gpugate.queueBindings" (list . "Validating" "gpugate-misplaced-label") }}
+---
 # The gate keeps a pod off the nodes until it is pinned. From then on its stamp is what it is charged by.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
