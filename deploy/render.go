@@ -126,6 +126,8 @@ func functions(templates *template.Template) template.FuncMap {
 		return strings.TrimSuffix(string(out), "\n"), err
 	}
 	funcs["fromYaml"] = fromYAML[map[string]any]
+	// As in `helm template`, there is no cluster to look in.
+	funcs["lookup"] = func(_, _, _, _ string) map[string]any { return map[string]any{} }
 	funcs["fromYamlArray"] = fromYAML[[]any]
 	return funcs
 }

@@ -57,6 +57,10 @@ admission: {kueue: {enabled: false}}
 probe: {enabled: true}
 `
 
+func requireQueueWith(defaultSpec string) string {
+	return "admission: {requireQueue: {enabled: true}, defaultQueue: {spec: {" + defaultSpec + "}}}"
+}
+
 func TestPartsInstallAlone(t *testing.T) {
 	const (
 		controller = "Deployment/gpugate"
@@ -73,6 +77,10 @@ func TestPartsInstallAlone(t *testing.T) {
 		{"", "", []string{controller, probe, rule, queue, hold}},
 		{"v1.35.9-eks-1", "", []string{controller, probe, rule, queue, hold}},
 		{"v1.36.2-gke.1", "", []string{controller, probe, rule, queue, hold, suspend}},
+		{"", "admission: {requireQueue: {enabled: true}}", []string{controller, probe, rule, hold}},
+		{"", requireQueueWith("quotas: [{resource: cpu, max: 8}, {resource: nvidia.com/gpu, min: 8}]"), []string{controller, probe, rule, hold}},
+		{"", requireQueueWith("quotas: [{resource: nvidia.com/gpu, max: 0}]"), []string{controller, probe, rule, queue, hold}},
+		{"", requireQueueWith("namespaceSelector: {}"), []string{controller, probe, rule, queue, hold}},
 		{"1.37", severalDocuments, []string{probe}},
 		{"1.37", "admission: {enabled: false}", []string{controller, probe, rule}},
 		{"1.37", "{readiness: {enabled: false}, probe: {enabled: false}}", []string{controller, queue, hold, suspend}},

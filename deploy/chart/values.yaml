@@ -71,7 +71,7 @@ admission:
   defaultQueue:
     create: true
     name: default
-    # A Queue's spec. Empty means no limits.
+    # A Queue's spec. Empty means no limits. With requireQueue it needs a max for GPUs or a namespaceSelector, or no Queue is made.
     spec: {}
   # Further kinds of job. Each gets its RBAC and its place in the policies.
   jobKinds: []

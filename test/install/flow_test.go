@@ -202,10 +202,15 @@ func TestHelmInstallsUpgradesAndUninstalls(t *testing.T) {
 	job := fixture.Job("kept")
 	c.Create(job)
 
-	helm("upgrade", "gpugate", "../../deploy/chart", "--set=controller.replicas=1")
+	helm("upgrade", "gpugate", "../../deploy/chart", "--set=controller.replicas=1", "--set=admission.requireQueue.enabled=true")
 	runningPods(t, c, "controller", "", 1)
 	c.Get(queue)
 	must(t, testenv.Equal("quotas after the upgrade", len(queue.Spec.Quotas), 1))
+
+	// With requireQueue, an upgrade keeps the unlimited Queue but does not make one.
+	c.Delete(queue)
+	helm("upgrade", "gpugate", "../../deploy/chart", "--reuse-values")
+	waitUntilGone(t, c, queue)
 
 	helm("uninstall", "gpugate")
 	for _, object := range decode(t, render(t, c, "")) {

@@ -96,3 +96,22 @@ subjects:
 {{- define "gpugate.queueLabels" -}}
 ["gpugate.dev/queue"{{ if .Values.admission.elasticQuota.namespaces }}, "quota.scheduling.koordinator.sh/name"{{ end }}]
 {{- end }}
+
+{{/*
+Not empty if the chart makes the default Queue. An unlimited one that anyone may name would undo
+requireQueue, so there it takes a limit or a namespaceSelector. One that the release has already stays.
+*/}}
+{{- define "gpugate.createsDefaultQueue" -}}
+{{- $queue := .Values.admission.defaultQueue }}
+{{- $wanted := or (not .Values.admission.requireQueue.enabled) (hasKey $queue.spec "namespaceSelector") $queue.spec.parent $queue.spec.kueue $queue.spec.workers }}
+{{- range $queue.spec.quotas }}
+{{- if and (hasKey . "max") (or .deviceClasses (contains "/" (toString .resource))) }}{{ $wanted = true }}{{ end }}
+{{- end }}
+{{- if and .Values.admission.enabled $queue.create }}
+{{- if and (not $wanted) .Release.IsUpgrade }}
+{{- $existing := lookup "gpugate.dev/v1alpha1" "Queue" "" $queue.name }}
+{{- $wanted = eq (dig "metadata" "annotations" "meta.helm.sh/release-name" "" $existing) .Release.Name }}
+{{- end }}
+{{- if $wanted }}true{{ end }}
+{{- end }}
+{{- end }}

@@ -14,7 +14,7 @@ spec:
 {{- end }}
 
 {{- with .Values.admission.defaultQueue }}
-{{- if and $.Values.admission.enabled .create }}
+{{- if include "gpugate.createsDefaultQueue" $ }}
 ---
 apiVersion: gpugate.dev/v1alpha1
 kind: Queue
