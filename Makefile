@@ -33,7 +33,7 @@ test-unit: build ## Run the tests that need no control plane.
 
 test-e2e: build ## Run only the end-to-end tests.
 	$(BIN)/gpugate-sim fetch
-	GPUGATE_BIN=$(BIN) go test -count 1 -timeout 40m ./test/...
+	GPUGATE_BIN=$(BIN) go test -count 1 -timeout 40m ./test/... ./admission/internal/schematest
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint, on the tests too.
 	go vet ./...

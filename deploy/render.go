@@ -27,6 +27,7 @@ var chart embed.FS
 
 // Helm reads only files inside the chart, so it gets a copy of the job kinds.
 //go:generate cp ../admission/internal/jobs/kinds.yaml chart/files/kinds.yaml
+//go:generate go run ./internal/bound chart/crds
 //go:generate go run ./internal/apiref ../docs/api.md
 
 const oldestKubernetes = "1.34"
@@ -125,9 +126,9 @@ func functions(templates *template.Template) template.FuncMap {
 		out, err := yaml.Marshal(value)
 		return strings.TrimSuffix(string(out), "\n"), err
 	}
-	funcs["fromYaml"] = fromYAML[map[string]any]
 	// As in `helm template`, there is no cluster to look in.
 	funcs["lookup"] = func(_, _, _, _ string) map[string]any { return map[string]any{} }
+	funcs["fromYaml"] = fromYAML[map[string]any]
 	funcs["fromYamlArray"] = fromYAML[[]any]
 	return funcs
 }

@@ -83,8 +83,9 @@ type NodeShape struct {
 	// +optional
 	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
 
-	// Devices are what DRA drivers publish for the node.
+	// Devices are what DRA drivers publish for the node, 4096 at most.
 	// +kubebuilder:validation:MaxItems=1024
+	// +kubebuilder:validation:XValidation:rule="self.map(group, group.count).sum() <= 4096",message="a node has at most 4096 devices"
 	// +listType=atomic
 	// +optional
 	Devices []DeviceGroup `json:"devices,omitempty"`
@@ -112,6 +113,7 @@ type DeviceGroup struct {
 	Attributes map[resourcev1.QualifiedName]DeviceAttribute `json:"attributes,omitempty"`
 
 	// Capacity is as in a ResourceSlice.
+	// +kubebuilder:validation:MaxProperties=32
 	// +optional
 	Capacity map[resourcev1.QualifiedName]resourcev1.DeviceCapacity `json:"capacity,omitempty"`
 

@@ -141,7 +141,7 @@ type KueueFront struct {
 
 // Quota limits and guarantees one resource.
 //
-// +kubebuilder:validation:XValidation:rule="!has(self.min) || !has(self.max) || !isQuantity(string(self.min)) || !isQuantity(string(self.max)) || !quantity(string(self.min)).isGreaterThan(quantity(string(self.max)))",message="min must not be above max"
+// +kubebuilder:validation:XValidation:rule="!has(self.min) || !has(self.max) || string(self.min).matches('[eE].?0*[1-9]....') || string(self.max).matches('[eE].?0*[1-9]....') || !isQuantity(string(self.min)) || !isQuantity(string(self.max)) || !quantity(string(self.min)).isGreaterThan(quantity(string(self.max)))",message="min must not be above max"
 type Quota struct {
 	// Name is the key in the Queue's status. It defaults to the resource.
 	// +kubebuilder:validation:MinLength=1

@@ -41,6 +41,8 @@ type TicketSpec struct {
 
 	// QueuedAt orders jobs of one priority, earliest first. It is finer than the
 	// job's creation time, and an eviction does not change it.
+	// +kubebuilder:validation:Type=string
+	// +kubebuilder:validation:Pattern=`^[-0-9]{10}T[0-9:]{8}\.[0-9]{6}(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$`
 	// +optional
 	QueuedAt metav1.MicroTime `json:"queuedAt,omitzero"`
 
@@ -147,6 +149,7 @@ type NodeAssignment struct {
 	Name string `json:"name"`
 
 	// Pods is how many pods go there.
+	// +kubebuilder:validation:Maximum=65536
 	Pods int32 `json:"pods"`
 
 	// PerPod replaces the pod set's charge for these pods, where a claim's

@@ -20,6 +20,7 @@ import (
 
 	"github.com/gpugate/gpugate/admission"
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/stored"
 	"github.com/gpugate/gpugate/internal/version"
 	"github.com/gpugate/gpugate/readiness"
 )
@@ -129,5 +130,6 @@ func (o *controllerOptions) restConfig() (*rest.Config, error) {
 	// Inside a cluster compression costs more time than it saves.
 	config.DisableCompression = true
 	config.UserAgent = "gpugate/" + version.String()
+	config.Wrap(stored.Transport)
 	return config, nil
 }

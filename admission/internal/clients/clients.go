@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // Set holds uncached clients.
@@ -55,6 +56,7 @@ func restClient(config *rest.Config, version schema.GroupVersion, register func(
 	}
 	config = rest.CopyConfig(config)
 	config.GroupVersion, config.APIPath, config.ContentType = &version, "/apis", runtime.ContentTypeJSON
+	config.Wrap(stored.Transport)
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	return rest.RESTClientFor(config)
 }

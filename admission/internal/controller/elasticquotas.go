@@ -13,7 +13,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -80,12 +79,12 @@ func (s *elasticQuotaSyncer) run(ctx context.Context) error {
 			Example: &unstructured.Unstructured{},
 			Set: locked(func(obj any) {
 				generic := obj.(*unstructured.Unstructured)
-				var source elasticquota.ElasticQuota
-				if err := runtime.DefaultUnstructuredConverter.FromUnstructured(generic.Object, &source); err != nil {
+				source, err := elasticquota.Read(generic)
+				if err != nil {
 					klog.FromContext(ctx).Error(err, "Cannot read an ElasticQuota", "elasticQuota", klog.KObj(generic))
 					return
 				}
-				s.sources[source.UID] = &source
+				s.sources[source.UID] = source
 			}),
 			Delete: locked(func(obj any) { delete(s.sources, obj.(metav1.Object).GetUID()) }),
 		}))

@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -18,7 +19,7 @@ import (
 // large backlog, and the callers see to it that none is repeated.
 func sendEvent(ctx context.Context, set *clients.Set, about corev1.ObjectReference, event engine.Event) {
 	at := metav1.NewTime(event.At)
-	_, err := set.Kube.CoreV1().Events(about.Namespace).Create(ctx, &corev1.Event{
+	_, err := set.Kube.CoreV1().Events(cmp.Or(about.Namespace, metav1.NamespaceDefault)).Create(ctx, &corev1.Event{
 		// kubectl lists events of one second by name, so names rise with time.
 		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", names.WithHash(about.Name, about.UID), time.Now().UnixNano())},
 		InvolvedObject: about,

@@ -21,6 +21,7 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/admission/internal/watch"
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // taintRuleVersions are the versions that DeviceTaintRules have had. The fields
@@ -45,10 +46,10 @@ func (c *Controller) startWatches(ctx context.Context) ([]cache.InformerSynced, 
 		watch.Start(ctx, dra.ResourceClaims(""), c.handlerFor(&resourcev1.ResourceClaim{})),
 		watch.Start(ctx, dra.ResourceClaimTemplates(""), c.handlerFor(&resourcev1.ResourceClaimTemplate{})),
 		watch.Start(ctx, dra.DeviceClasses(), c.handlerFor(&resourcev1.DeviceClass{})),
-		watch.Start(ctx, c.clients.Queues(), c.handlerFor(&v1alpha1.Queue{})),
-		watch.Start(ctx, c.clients.GPUPools(), c.handlerFor(&v1alpha1.GPUPool{})),
-		watch.Start(ctx, c.clients.ReadinessRules(), c.handlerFor(&v1alpha1.ReadinessRule{})),
-		watch.Start(ctx, c.clients.Tickets(""), c.ticketHandler()),
+		watch.Start(ctx, c.clients.Queues(), c.reportingFaults(ctx, c.handlerFor(&v1alpha1.Queue{}))),
+		watch.Start(ctx, c.clients.GPUPools(), c.reportingFaults(ctx, c.handlerFor(&v1alpha1.GPUPool{}))),
+		watch.Start(ctx, c.clients.ReadinessRules(), c.reportingFaults(ctx, c.handlerFor(&v1alpha1.ReadinessRule{}))),
+		watch.Start(ctx, c.clients.Tickets(""), c.reportingFaults(ctx, c.ticketHandler())),
 		watch.Start(ctx, core.PodTemplates(c.options.Namespace), c.handlerFor(&corev1.PodTemplate{})),
 	}
 	// The autoscaler's events only improve a message, so nothing waits for them.
@@ -102,6 +103,8 @@ func (c *Controller) ticketHandler() watch.Options {
 		Transform: strip,
 		Set: func(obj any) {
 			ticket := obj.(*v1alpha1.Ticket)
+			// The next write replaces the whole Ticket, and so corrects it.
+			stored.ClearFault(ticket)
 			known := c.jobWriter.observe(ticket, true)
 			if !known {
 				c.updates.add(func(e *engine.Engine) { e.Set(ticket) })

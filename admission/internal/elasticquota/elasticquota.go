@@ -3,6 +3,7 @@ package elasticquota
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,9 +12,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // Resource is where ElasticQuotas are served.
@@ -39,6 +43,18 @@ type ElasticQuota struct {
 		Min corev1.ResourceList `json:"min"`
 		Max corev1.ResourceList `json:"max"`
 	} `json:"spec"`
+
+	// faults name the amounts that cannot be computed with.
+	faults []string
+}
+
+// Read decodes an ElasticQuota, whose CRD takes amounts that gpugate's does not.
+func Read(object *unstructured.Unstructured) (*ElasticQuota, error) {
+	fields := runtime.DeepCopyJSON(object.Object)
+	source := &ElasticQuota{}
+	source.faults = stored.Prune(fields, source)
+	data, _ := json.Marshal(fields) // it came from JSON
+	return source, json.Unmarshal(data, source)
 }
 
 func (q *ElasticQuota) key() string { return q.Namespace + "/" + q.Name }
@@ -111,6 +127,15 @@ func clash(source *ElasticQuota, other string) Problem {
 
 // follow sets the fields that an ElasticQuota governs, and keeps the operator's others.
 func (p *Plan) follow(source *ElasticQuota, existing *v1alpha1.Queue) {
+	if len(source.faults) > 0 {
+		p.Problems = append(p.Problems, Problem{source, v1alpha1.ReasonInvalid, "this ElasticQuota is ignored: " + strings.Join(source.faults, "; ")})
+		return
+	}
+	if existing != nil && stored.Fault(existing) != "" {
+		// An update would store what was salvaged in place of the operator's Queue.
+		p.Problems = append(p.Problems, Problem{source, v1alpha1.ReasonInvalid, fmt.Sprintf("Queue %s: %s", existing.Name, stored.Fault(existing))})
+		return
+	}
 	queue := existing.DeepCopy()
 	if queue == nil {
 		// Both are how koord-queue's users expect a quota to behave.

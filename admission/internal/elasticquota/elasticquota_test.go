@@ -1,9 +1,11 @@
 package elasticquota_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
 	"github.com/gpugate/gpugate/admission/internal/elasticquota"
@@ -78,5 +80,23 @@ func TestFollow(t *testing.T) {
 				t.Errorf("(-want +got):\n%s", diff)
 			}
 		})
+	}
+}
+
+func TestAnAmountThatCannotBeUsedIsReportedAndChangesNothing(t *testing.T) {
+	for _, amount := range []string{"1e1.5", "1e999999999", "1e-999999999"} {
+		source, err := elasticquota.Read(&unstructured.Unstructured{Object: map[string]any{
+			"metadata": map[string]any{"namespace": "ns", "name": "a"},
+			"spec":     map[string]any{"max": map[string]any{"cpu": amount}},
+		}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		queue := &v1alpha1.Queue{}
+		queue.Annotations = map[string]string{v1alpha1.AnnotationElasticQuota: "ns/a"}
+		plan := elasticquota.Follow([]string{"ns"}, []*elasticquota.ElasticQuota{source}, map[string]*v1alpha1.Queue{"a": queue})
+		if len(plan.Write)+len(plan.Delete) > 0 || len(plan.Problems) != 1 || !strings.Contains(plan.Problems[0].Message, "spec.max.cpu") {
+			t.Errorf("%s: got %+v", amount, plan)
+		}
 	}
 }

@@ -19,6 +19,7 @@ import (
 	kjson "sigs.k8s.io/json"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // Kind is a kind of object that bears on whether a job fits.
@@ -102,6 +103,17 @@ func (o Object) typed() (Decoded, error) {
 	if decoded.Warnings, err = o.decodeInto(object); err != nil || !wanted {
 		return decoded, err
 	}
+	if _, isPool := object.(*v1alpha1.GPUPool); isPool {
+		// No API server has checked the shape.
+		pool := &v1alpha1.GPUPool{}
+		if err := stored.Decode(o.json, pool); err != nil {
+			return Decoded{}, err
+		}
+		if fault := stored.Fault(pool); fault != "" {
+			decoded.Warnings = append(decoded.Warnings, fmt.Sprintf("%s: %s", o, fault))
+		}
+		object = pool
+	}
 	decoded.Kind, decoded.Object = kind, object
 	if written != kind.GroupVersionKind {
 		if decoded.Object, err = Scheme.New(kind.GroupVersionKind); err != nil {
@@ -128,6 +140,11 @@ func (o Object) wantedKind() (Kind, bool) {
 
 func (o Object) decodeInto(object runtime.Object) (warnings []string, err error) {
 	empty := object.DeepCopyObject()
+	if fields := map[string]any{}; stored.MayBeEndless(o.json) && utiljson.Unmarshal(o.json, &fields) == nil {
+		if faults := stored.Prune(fields, empty); len(faults) > 0 {
+			return nil, errors.New(faults[0])
+		}
+	}
 	unknown, err := kjson.UnmarshalStrict(o.json, object)
 	// kubectl takes 1.0 for a whole number, since it decodes and encodes a file before sending it.
 	if value := new(any); err != nil && utiljson.Unmarshal(o.json, value) == nil {

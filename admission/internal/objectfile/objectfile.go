@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -27,9 +26,6 @@ const Stdin = yamlfile.Stdin
 
 // maxListDepth bounds lists within lists, each level of which is parsed anew.
 const maxListDepth = 8
-
-// endlessQuantity matches the quantities that the API machinery takes hours to round.
-var endlessQuantity = regexp.MustCompile(`"\s*[+-]?[\d.]+[eE]-\d{7,}\s*"`)
 
 // Object is one object of a file, of any kind.
 type Object struct {
@@ -135,9 +131,6 @@ func flatten(place string, value []byte, implied metav1.TypeMeta, depth int) ([]
 	object := Object{Place: place, GVK: version.WithKind(head.Kind), Name: head.Metadata.Name, json: value}
 	if object.Name == "" {
 		object.Name = head.Metadata.GenerateName
-	}
-	if found := endlessQuantity.Find(value); found != nil {
-		return nil, fmt.Errorf("%s: the exponent of %s is out of range", object, yamlfile.Excerpt(found))
 	}
 	return []Object{object}, nil
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // Tree is the Queues as they are at one moment. It never changes: build another.
@@ -83,6 +84,9 @@ func newQueue(object *v1alpha1.Queue, extendedResources map[string]string) *Queu
 			queue.Fault = &Fault{v1alpha1.ReasonInvalidSelector, fmt.Sprintf("queue %s has an invalid namespaceSelector: %v", queue.Name, err)}
 		}
 		queue.namespaces = selector
+	}
+	if fault := stored.Fault(object); fault != "" {
+		queue.Fault = &Fault{v1alpha1.ReasonInvalid, fmt.Sprintf("queue %s: %s", queue.Name, fault)}
 	}
 	return queue
 }

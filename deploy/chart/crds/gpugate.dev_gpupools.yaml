@@ -84,6 +84,7 @@ spec:
                 description: MaxNodes is the size past which gpugate asks for no node.
                   Unset means no limit.
                 format: int32
+                maximum: 2147483647
                 minimum: 0
                 type: integer
               node:
@@ -96,7 +97,8 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      maxLength: 64
+                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                       x-kubernetes-int-or-string: true
                     description: Allocatable is as in a Node's status, before DaemonSets
                       take their part.
@@ -112,7 +114,8 @@ spec:
                             anyOf:
                             - type: integer
                             - type: string
-                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            maxLength: 64
+                            pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           description: Counters are the amounts that the set holds.
                           type: object
@@ -131,7 +134,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   devices:
-                    description: Devices are what DRA drivers publish for the node.
+                    description: Devices are what DRA drivers publish for the node,
+                      4096 at most.
                     items:
                       description: DeviceGroup is a number of like devices.
                       properties:
@@ -187,7 +191,8 @@ spec:
                                     description: |-
                                       Default specifies how much of this capacity is consumed by a request
                                       that does not contain an entry for it in DeviceRequest's Capacity.
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                     x-kubernetes-int-or-string: true
                                   validRange:
                                     description: |-
@@ -210,7 +215,8 @@ spec:
 
                                           Max must be less than or equal to the capacity value.
                                           Min and requestPolicy.default must be less than or equal to the maximum.
-                                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                        maxLength: 64
+                                        pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                         x-kubernetes-int-or-string: true
                                       min:
                                         anyOf:
@@ -222,7 +228,8 @@ spec:
                                           Min must be greater than or equal to zero,
                                           and less than or equal to the capacity value.
                                           requestPolicy.default must be more than or equal to the minimum.
-                                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                        maxLength: 64
+                                        pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                         x-kubernetes-int-or-string: true
                                       step:
                                         anyOf:
@@ -233,8 +240,15 @@ spec:
 
                                           Max (if set) and requestPolicy.default must be a multiple of Step.
                                           Min + Step must be less than or equal to the capacity value.
-                                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                        maxLength: 64
+                                        pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                         x-kubernetes-int-or-string: true
+                                        x-kubernetes-validations:
+                                        - message: must be above 0 and below 8Ei
+                                          rule: 'type(self) == int ? self > 0 && self
+                                            < 9223372036854775807 : self.matches(''[eE].?0*[1-9]....'')
+                                            || !isQuantity(self) || (quantity(self).isGreaterThan(quantity(''0''))
+                                            && quantity(self).isLessThan(quantity(''8Ei'')))'
                                     required:
                                     - min
                                     type: object
@@ -258,7 +272,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
-                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      maxLength: 64
+                                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                       x-kubernetes-int-or-string: true
                                     type: array
                                     x-kubernetes-list-type: atomic
@@ -273,12 +288,14 @@ spec:
                                   This field reflects the fixed total capacity and does not change.
                                   The consumed amount is tracked separately by scheduler
                                   and does not affect this value.
-                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                maxLength: 64
+                                pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                 x-kubernetes-int-or-string: true
                             required:
                             - value
                             type: object
                           description: Capacity is as in a ResourceSlice.
+                          maxProperties: 32
                           type: object
                         consumesCounters:
                           additionalProperties:
@@ -286,7 +303,8 @@ spec:
                               anyOf:
                               - type: integer
                               - type: string
-                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              maxLength: 64
+                              pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                               x-kubernetes-int-or-string: true
                             description: Counters are amounts by counter name.
                             type: object
@@ -310,6 +328,9 @@ spec:
                     maxItems: 1024
                     type: array
                     x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: a node has at most 4096 devices
+                      rule: self.map(group, group.count).sum() <= 4096
                   labels:
                     additionalProperties:
                       type: string
@@ -337,6 +358,7 @@ spec:
                           description: TimeAdded represents the time at which the
                             taint was added.
                           format: date-time
+                          pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                           type: string
                         value:
                           description: The taint value corresponding to the taint
@@ -367,6 +389,8 @@ spec:
                 description: Asked counts the nodes that are asked for and have not
                   joined.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               conditions:
                 description: Conditions holds ShapeKnown.
@@ -379,6 +403,7 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                       type: string
                     message:
                       description: |-
@@ -437,7 +462,8 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      maxLength: 64
+                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                       x-kubernetes-int-or-string: true
                     description: Allocatable is as in a Node's status, before DaemonSets
                       take their part.
@@ -453,7 +479,8 @@ spec:
                             anyOf:
                             - type: integer
                             - type: string
-                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                            maxLength: 64
+                            pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                             x-kubernetes-int-or-string: true
                           description: Counters are the amounts that the set holds.
                           type: object
@@ -472,7 +499,8 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   devices:
-                    description: Devices are what DRA drivers publish for the node.
+                    description: Devices are what DRA drivers publish for the node,
+                      4096 at most.
                     items:
                       description: DeviceGroup is a number of like devices.
                       properties:
@@ -528,7 +556,8 @@ spec:
                                     description: |-
                                       Default specifies how much of this capacity is consumed by a request
                                       that does not contain an entry for it in DeviceRequest's Capacity.
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                     x-kubernetes-int-or-string: true
                                   validRange:
                                     description: |-
@@ -551,7 +580,8 @@ spec:
 
                                           Max must be less than or equal to the capacity value.
                                           Min and requestPolicy.default must be less than or equal to the maximum.
-                                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                        maxLength: 64
+                                        pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                         x-kubernetes-int-or-string: true
                                       min:
                                         anyOf:
@@ -563,7 +593,8 @@ spec:
                                           Min must be greater than or equal to zero,
                                           and less than or equal to the capacity value.
                                           requestPolicy.default must be more than or equal to the minimum.
-                                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                        maxLength: 64
+                                        pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                         x-kubernetes-int-or-string: true
                                       step:
                                         anyOf:
@@ -574,8 +605,15 @@ spec:
 
                                           Max (if set) and requestPolicy.default must be a multiple of Step.
                                           Min + Step must be less than or equal to the capacity value.
-                                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                        maxLength: 64
+                                        pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                         x-kubernetes-int-or-string: true
+                                        x-kubernetes-validations:
+                                        - message: must be above 0 and below 8Ei
+                                          rule: 'type(self) == int ? self > 0 && self
+                                            < 9223372036854775807 : self.matches(''[eE].?0*[1-9]....'')
+                                            || !isQuantity(self) || (quantity(self).isGreaterThan(quantity(''0''))
+                                            && quantity(self).isLessThan(quantity(''8Ei'')))'
                                     required:
                                     - min
                                     type: object
@@ -599,7 +637,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
-                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      maxLength: 64
+                                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                       x-kubernetes-int-or-string: true
                                     type: array
                                     x-kubernetes-list-type: atomic
@@ -614,12 +653,14 @@ spec:
                                   This field reflects the fixed total capacity and does not change.
                                   The consumed amount is tracked separately by scheduler
                                   and does not affect this value.
-                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                maxLength: 64
+                                pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                 x-kubernetes-int-or-string: true
                             required:
                             - value
                             type: object
                           description: Capacity is as in a ResourceSlice.
+                          maxProperties: 32
                           type: object
                         consumesCounters:
                           additionalProperties:
@@ -627,7 +668,8 @@ spec:
                               anyOf:
                               - type: integer
                               - type: string
-                              pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                              maxLength: 64
+                              pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                               x-kubernetes-int-or-string: true
                             description: Counters are amounts by counter name.
                             type: object
@@ -651,6 +693,9 @@ spec:
                     maxItems: 1024
                     type: array
                     x-kubernetes-list-type: atomic
+                    x-kubernetes-validations:
+                    - message: a node has at most 4096 devices
+                      rule: self.map(group, group.count).sum() <= 4096
                   labels:
                     additionalProperties:
                       type: string
@@ -678,6 +723,7 @@ spec:
                           description: TimeAdded represents the time at which the
                             taint was added.
                           format: date-time
+                          pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                           type: string
                         value:
                           description: The taint value corresponding to the taint
@@ -693,14 +739,20 @@ spec:
               nodes:
                 description: Nodes counts all of the pool's nodes.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               ready:
                 description: Ready counts the usable ones.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               starting:
                 description: Starting counts those that still have a startup taint.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
             type: object
         required:

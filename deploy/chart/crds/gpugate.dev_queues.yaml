@@ -214,7 +214,7 @@ spec:
                       description: Max is never exceeded by an admission. Unset means
                         no limit.
                       maxLength: 32
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: must not be negative
@@ -226,7 +226,7 @@ spec:
                       description: 'Min is guaranteed: others may borrow it, and it
                         can be reclaimed.'
                       maxLength: 32
-                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                       x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
                       - message: must not be negative
@@ -254,7 +254,8 @@ spec:
                   type: object
                   x-kubernetes-validations:
                   - message: min must not be above max
-                    rule: '!has(self.min) || !has(self.max) || !isQuantity(string(self.min))
+                    rule: '!has(self.min) || !has(self.max) || string(self.min).matches(''[eE].?0*[1-9]....'')
+                      || string(self.max).matches(''[eE].?0*[1-9]....'') || !isQuantity(string(self.min))
                       || !isQuantity(string(self.max)) || !quantity(string(self.min)).isGreaterThan(quantity(string(self.max)))'
                 maxItems: 32
                 type: array
@@ -359,13 +360,16 @@ spec:
               admitted:
                 description: Admitted counts the jobs that hold quota.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               awaitingNodes:
                 additionalProperties:
                   anyOf:
                   - type: integer
                   - type: string
-                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  maxLength: 64
+                  pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                   x-kubernetes-int-or-string: true
                 description: |-
                   AwaitingNodes is what jobs that are scaling up ask for, by quota name. It
@@ -382,6 +386,7 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                       type: string
                     message:
                       description: |-
@@ -434,13 +439,16 @@ spec:
               pending:
                 description: Pending counts the jobs that wait.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               used:
                 additionalProperties:
                   anyOf:
                   - type: integer
                   - type: string
-                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  maxLength: 64
+                  pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                   x-kubernetes-int-or-string: true
                 description: Used is what admitted jobs hold, by quota name.
                 type: object

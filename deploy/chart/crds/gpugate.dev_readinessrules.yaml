@@ -270,6 +270,7 @@ spec:
                     description: TimeAdded represents the time at which the taint
                       was added.
                     format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                   value:
                     description: The taint value corresponding to the taint key.
@@ -306,6 +307,7 @@ spec:
                     description: TimeAdded represents the time at which the taint
                       was added.
                     format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                   value:
                     description: The taint value corresponding to the taint key.
@@ -349,6 +351,7 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                       type: string
                     message:
                       description: |-
@@ -404,15 +407,21 @@ spec:
                   wouldDelete:
                     description: WouldDelete is how many nodes would be deleted.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   wouldLift:
                     description: WouldLift is how many nodes would lose the startup
                       taint.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   wouldTaint:
                     description: WouldTaint is how many nodes would get UnhealthyTaint.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                 required:
                 - wouldDelete
@@ -423,16 +432,22 @@ spec:
                 description: Failing nodes are running and fail the conditions, but
                   are not tainted.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               heldBack:
                 description: HeldBack nodes are failing, and only MaxUnhealthy keeps
                   the taint off them.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               nodes:
                 description: 'Nodes is how many nodes the rule selects: the sum of
                   the next six counts.'
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               observedGeneration:
                 description: ObservedGeneration is the generation that this status
@@ -442,28 +457,40 @@ spec:
               ready:
                 description: Ready nodes are running and meet the conditions.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               stale:
                 description: Stale nodes, in any state, have a condition whose heartbeat
                   has stopped.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               starting:
                 description: Starting nodes have the startup taint.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               stuck:
                 description: Stuck nodes have the startup taint and are past StartupTimeout.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               unhealthy:
                 description: Unhealthy nodes are running and have UnhealthyTaint.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               unreported:
                 description: Unreported nodes are running and have yet to report a
                   condition.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
             type: object
         required:

@@ -92,6 +92,8 @@ spec:
               priority:
                 description: Priority orders the job within its queue, highest first.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               queue:
                 description: Queue is the Queue that the job waits in, or is charged
@@ -102,6 +104,7 @@ spec:
                   QueuedAt orders jobs of one priority, earliest first. It is finer than the
                   job's creation time, and an eviction does not change it.
                 format: date-time
+                pattern: ^[-0-9]{10}T[0-9:]{8}\.[0-9]{6}(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
             required:
             - jobRef
@@ -117,6 +120,7 @@ spec:
                   admittedAt:
                     description: AdmittedAt is when the job got its quota.
                     format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                   cluster:
                     description: |-
@@ -170,7 +174,8 @@ spec:
                                             anyOf:
                                             - type: integer
                                             - type: string
-                                            pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                            maxLength: 64
+                                            pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                             x-kubernetes-int-or-string: true
                                           description: Devices counts the claim's
                                             devices by DeviceClass.
@@ -191,7 +196,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
-                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      maxLength: 64
+                                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                       x-kubernetes-int-or-string: true
                                     description: |-
                                       Devices counts the devices of the pod's own claims by DeviceClass. A share
@@ -202,7 +208,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
-                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      maxLength: 64
+                                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                       x-kubernetes-int-or-string: true
                                     description: |-
                                       Resources are the pod's effective requests, extended resources included,
@@ -212,6 +219,8 @@ spec:
                               pods:
                                 description: Pods is how many pods go there.
                                 format: int32
+                                maximum: 65536
+                                minimum: -2147483648
                                 type: integer
                             required:
                             - name
@@ -235,7 +244,8 @@ spec:
                                       anyOf:
                                       - type: integer
                                       - type: string
-                                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                      maxLength: 64
+                                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                       x-kubernetes-int-or-string: true
                                     description: Devices counts the claim's devices
                                       by DeviceClass.
@@ -256,7 +266,8 @@ spec:
                                 anyOf:
                                 - type: integer
                                 - type: string
-                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                maxLength: 64
+                                pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                 x-kubernetes-int-or-string: true
                               description: |-
                                 Devices counts the devices of the pod's own claims by DeviceClass. A share
@@ -267,7 +278,8 @@ spec:
                                 anyOf:
                                 - type: integer
                                 - type: string
-                                pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                maxLength: 64
+                                pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                 x-kubernetes-int-or-string: true
                               description: |-
                                 Resources are the pod's effective requests, extended resources included,
@@ -287,6 +299,7 @@ spec:
                     description: RecoveringSince is set while the job waits to replace
                       a lost node.
                     format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                 required:
                 - admittedAt
@@ -302,6 +315,7 @@ spec:
                         lastTransitionTime is the last time the condition transitioned from one status to another.
                         This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                       type: string
                     message:
                       description: |-
@@ -411,7 +425,8 @@ spec:
                                           anyOf:
                                           - type: integer
                                           - type: string
-                                          pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                          maxLength: 64
+                                          pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                           x-kubernetes-int-or-string: true
                                         description: Devices counts the claim's devices
                                           by DeviceClass.
@@ -432,7 +447,8 @@ spec:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                     x-kubernetes-int-or-string: true
                                   description: |-
                                     Devices counts the devices of the pod's own claims by DeviceClass. A share
@@ -443,7 +459,8 @@ spec:
                                     anyOf:
                                     - type: integer
                                     - type: string
-                                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                    maxLength: 64
+                                    pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                                     x-kubernetes-int-or-string: true
                                   description: |-
                                     Resources are the pod's effective requests, extended resources included,
@@ -453,6 +470,8 @@ spec:
                             pods:
                               description: Pods is how many there are.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                           required:
                           - perPod
@@ -463,6 +482,7 @@ spec:
                       chosenAt:
                         description: ChosenAt is when that was.
                         format: date-time
+                        pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                         type: string
                       cluster:
                         description: Cluster is the WorkerCluster's name.
@@ -498,6 +518,7 @@ spec:
                       PreemptAfter is set when the job preempted for quota and then no worker
                       took it. Until that time it preempts no more.
                     format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                   setbacks:
                     description: Setbacks has the latest failure of each worker that
@@ -513,12 +534,15 @@ spec:
                           description: Count is how many setbacks the job has had
                             there.
                           format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
                           type: integer
                         notBefore:
                           description: |-
                             NotBefore is when the worker may buy nodes or evict for the job again, or, after
                             BindTimeout or WorkerLost, run it at all. A copy that vanished is charged until then.
                           format: date-time
+                          pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                           type: string
                         reason:
                           description: Reason is a reason of Admitted=False.
@@ -562,6 +586,8 @@ spec:
                     description: BindTimeouts counts the bind timeouts in a row. Each
                       doubles the back-off.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   by:
                     description: By is the preemptor as NAMESPACE/NAME, if the latest
@@ -570,6 +596,8 @@ spec:
                   count:
                     description: Count is how many there were.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   lastReason:
                     description: LastReason is the reason of the latest one.
@@ -577,6 +605,7 @@ spec:
                   notBefore:
                     description: NotBefore is when the job may be admitted again.
                     format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                 required:
                 - count
@@ -599,11 +628,15 @@ spec:
                       Asked counts the new nodes that the job needs. With no pool it is an upper
                       bound: one for each pod that has no node yet.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   attempts:
                     description: Attempts counts the attempts so far, the current
                       one included.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   domain:
                     description: Domain is the value of the job's require-same label
@@ -627,6 +660,7 @@ spec:
                         notBefore:
                           description: NotBefore is when the pool may be asked again.
                           format: date-time
+                          pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                           type: string
                         pool:
                           description: Pool is the GPUPool that did not deliver, if
@@ -641,6 +675,8 @@ spec:
                   joined:
                     description: Joined counts those of them that have registered.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   pool:
                     description: |-
@@ -650,11 +686,14 @@ spec:
                   ready:
                     description: Ready counts those of them that are usable.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   since:
                     description: Since is when the current attempt began. It is unset
                       between attempts.
                     format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                 type: object
             type: object

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -125,10 +126,10 @@ func limits(s schema) []string {
 	if len(allowed) > 0 {
 		notes = append(notes, "One of "+strings.Join(allowed, ", ")+".")
 	}
-	if s.Minimum != nil {
+	if s.Minimum != nil && *s.Minimum != math.MinInt32 {
 		notes = append(notes, fmt.Sprintf("At least %v.", *s.Minimum))
 	}
-	if s.Maximum != nil {
+	if s.Maximum != nil && *s.Maximum != math.MaxInt32 {
 		notes = append(notes, fmt.Sprintf("At most %v.", *s.Maximum))
 	}
 	for _, most := range []*int64{s.MaxItems, s.MaxProperties} {

@@ -18,6 +18,7 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
 	"github.com/gpugate/gpugate/internal/nodestate"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // Cluster is what the checks look at.
@@ -25,6 +26,8 @@ type Cluster struct {
 	controllerNamespace string
 	lease               *coordinationv1.Lease
 	missingCRDs         []string
+	// unusable names the objects that were salvaged, each with its fault.
+	unusable []string
 
 	queues  v1alpha1.QueueList
 	pools   v1alpha1.GPUPoolList
@@ -79,6 +82,7 @@ func Read(ctx context.Context, reader client.Reader, controllerNamespace string)
 		} else if err != nil {
 			return nil, err
 		}
+		c.unusable = append(c.unusable, stored.Faults(ours.list)...)
 	}
 	for _, list := range []client.ObjectList{&c.nodes, &c.pods, &c.daemonSets, &c.deployments, &c.classes, &c.slices, &c.validatingPolicies, &c.validatingBindings} {
 		if err := reader.List(ctx, list); err != nil {

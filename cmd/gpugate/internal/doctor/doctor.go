@@ -31,6 +31,7 @@ var checks = []struct {
 	find func(*Cluster, time.Time) []Finding
 }{
 	{"controller", checkController},
+	{"objects", checkObjects},
 	{"policies", checkPolicies},
 	{"autoscaler", checkAutoscalers},
 	{"tolerations", checkTolerations},
@@ -40,6 +41,7 @@ var checks = []struct {
 	{"pools", checkPools},
 	{"queues", checkQueues},
 	{"quotas", checkQuotas},
+	{"unlimited", checkUnlimited},
 	{"workers", checkWorkers},
 }
 

@@ -101,6 +101,17 @@ func TestEachMistakeGivesOneFinding(t *testing.T) {
 			shape(c).Devices[0].Attributes["brand"] = v1alpha1.DeviceAttribute{String: new("Other")}
 		}},
 
+		{"objects", "Queue research: spec.quotas[0].max", func(c *Cluster) { c.unusable = []string{"Queue research: spec.quotas[0].max"} }},
+		{"unlimited", "Queue default is unlimited and open to every namespace", func(c *Cluster) {
+			c.validatingBindings.Items = append(c.validatingBindings.Items, admissionv1.ValidatingAdmissionPolicyBinding{
+				Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: "gpugate-require-queue"},
+			})
+			private, held, child := fixture.Queue("private"), fixture.Queue("held"), fixture.Queue("child")
+			private.Spec.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{"team": "a"}}
+			held.Spec.StopPolicy = v1alpha1.StopHold
+			child.Spec.Parent = "research"
+			c.queues.Items = append(c.queues.Items, *fixture.Queue("default"), *private, *held, *child)
+		}},
 		{"queues", "Queue research has Valid=False (ParentNotFound): no org", func(c *Cluster) {
 			c.queues.Items[0].Status.Conditions = []metav1.Condition{{Type: "Valid", Status: "False", Reason: v1alpha1.ReasonParentNotFound, Message: "no org"}}
 		}},

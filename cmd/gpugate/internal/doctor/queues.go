@@ -6,11 +6,13 @@ import (
 	"strings"
 	"time"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // checkQueues passes on what the controller has found.
@@ -18,6 +20,9 @@ func checkQueues(c *Cluster, _ time.Time) []Finding {
 	var findings []Finding
 	for _, queue := range c.queues.Items {
 		for _, fault := range kube.Faults(&queue) {
+			if stored.Fault(&queue) != "" && fault.Reason == v1alpha1.ReasonInvalid {
+				continue // checkObjects has it
+			}
 			fix := fmt.Sprintf("Create what it names, or correct it with `kubectl edit queues.gpugate.dev %s`.", queue.Name)
 			if fault.Reason == v1alpha1.ReasonDisabled {
 				fix = "Turn that setting on, under admission in the chart's values."
@@ -31,20 +36,19 @@ func checkQueues(c *Cluster, _ time.Time) []Finding {
 // checkQuotas looks for ways around a limit on devices. A queue with no such
 // limit is unlimited on purpose.
 func checkQuotas(c *Cluster, _ time.Time) []Finding {
-	byName, parents := map[string]*v1alpha1.Queue{}, map[string]bool{}
-	for i, queue := range c.queues.Items {
-		byName[queue.Name], parents[queue.Spec.Parent] = &c.queues.Items[i], true
-	}
 	leaky := map[string][]string{}
-	for _, queue := range c.queues.Items {
-		quotas := boundBy(&queue, byName)
-		if parents[queue.Name] || !slices.ContainsFunc(quotas, limitsDevices) {
+	for _, path := range c.leafPaths() {
+		var quotas []v1alpha1.Quota
+		for _, queue := range path {
+			quotas = append(quotas, queue.Spec.Quotas...)
+		}
+		if !slices.ContainsFunc(quotas, limitsDevices) {
 			continue
 		}
 		for _, class := range c.classes.Items {
 			// A ComputeDomain's channels join GPUs, and are not scarce themselves.
 			if !strings.HasPrefix(class.Name, "compute-domain-") && !slices.ContainsFunc(quotas, func(q v1alpha1.Quota) bool { return counts(q, &class) }) {
-				leaky[class.Name] = append(leaky[class.Name], queue.Name)
+				leaky[class.Name] = append(leaky[class.Name], path[0].Name)
 			}
 		}
 	}
@@ -60,14 +64,54 @@ func checkQuotas(c *Cluster, _ time.Time) []Finding {
 	return findings
 }
 
-// boundBy returns the quotas of a queue and of its parents, which may form a cycle.
-func boundBy(queue *v1alpha1.Queue, byName map[string]*v1alpha1.Queue) []v1alpha1.Quota {
-	var quotas []v1alpha1.Quota
-	for seen := map[string]bool{}; queue != nil && !seen[queue.Name]; queue = byName[queue.Spec.Parent] {
-		seen[queue.Name] = true
-		quotas = append(quotas, queue.Spec.Quotas...)
+// checkUnlimited finds the Queues that undo requireQueue, since anyone may name them.
+func checkUnlimited(c *Cluster, _ time.Time) []Finding {
+	if !slices.ContainsFunc(c.validatingBindings.Items, func(b admissionv1.ValidatingAdmissionPolicyBinding) bool {
+		return b.Spec.PolicyName == "gpugate-require-queue"
+	}) {
+		return nil
 	}
-	return quotas
+	var findings []Finding
+	for _, path := range c.leafPaths() {
+		if name := path[0].Name; !slices.ContainsFunc(path, restricts) {
+			findings = append(findings, Finding{
+				Problem: fmt.Sprintf("requireQueue is on, but Queue %s is unlimited and open to every namespace. Anyone can pass their quota by naming it.", name),
+				Fix:     fmt.Sprintf("With `kubectl edit queues.gpugate.dev %s`, give it a max for GPUs or a namespaceSelector. Or set stopPolicy: Hold, and delete it once its jobs have ended.", name),
+			})
+		}
+	}
+	return findings
+}
+
+// restricts reports whether a queue limits who gets devices or how many, or leaves that to Kueue or to workers.
+func restricts(queue *v1alpha1.Queue) bool {
+	spec := &queue.Spec
+	selector := spec.NamespaceSelector
+	return selector != nil && len(selector.MatchLabels)+len(selector.MatchExpressions) > 0 ||
+		spec.StopPolicy == v1alpha1.StopHold || spec.StopPolicy == v1alpha1.StopHoldAndDrain ||
+		len(spec.Kueue.ClusterQueues)+len(spec.Workers) > 0 ||
+		slices.ContainsFunc(spec.Quotas, func(quota v1alpha1.Quota) bool { return quota.Max != nil && limitsDevices(quota) })
+}
+
+// leafPaths returns each queue that takes jobs, followed by its parents, which may form a cycle.
+func (c *Cluster) leafPaths() [][]*v1alpha1.Queue {
+	byName, parents := map[string]*v1alpha1.Queue{}, map[string]bool{}
+	for i, queue := range c.queues.Items {
+		byName[queue.Name] = &c.queues.Items[i]
+		parents[queue.Spec.Parent] = true
+	}
+	var paths [][]*v1alpha1.Queue
+	for _, leaf := range c.queues.Items {
+		if parents[leaf.Name] {
+			continue
+		}
+		var path []*v1alpha1.Queue
+		for queue := byName[leaf.Name]; queue != nil && !slices.Contains(path, queue); queue = byName[queue.Spec.Parent] {
+			path = append(path, queue)
+		}
+		paths = append(paths, path)
+	}
+	return paths
 }
 
 func limitsDevices(quota v1alpha1.Quota) bool {

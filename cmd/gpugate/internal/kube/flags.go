@@ -17,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/stored"
 	"github.com/gpugate/gpugate/internal/version"
 )
 
@@ -60,6 +61,7 @@ func (f Flags) ToRESTConfig() (*rest.Config, error) {
 	config.QPS = -1
 	// Older resource versions are read on purpose.
 	config.WarningHandler = rest.NoWarnings{}
+	config.Wrap(stored.Transport)
 	return config, nil
 }
 

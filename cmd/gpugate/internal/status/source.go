@@ -16,6 +16,7 @@ import (
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // Source makes Reports from as much of a cluster as its user may see.
@@ -67,7 +68,7 @@ func (s *Source) Report(ctx context.Context, now time.Time) (*Report, error) {
 	}
 	o.allTickets = s.ticketsIn == ""
 	report := o.report(s.Namespace)
-	report.Warnings = s.warnings(ctx, now)
+	report.Warnings = append(s.warnings(ctx, now), stored.Faults(&o.queues, &o.pools, &o.rules, &o.workers, &o.tickets)...)
 	return report, nil
 }
 
