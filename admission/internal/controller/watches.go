@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -40,6 +41,7 @@ func (c *Controller) startWatches(ctx context.Context) ([]cache.InformerSynced, 
 		watch.Start(ctx, core.Namespaces(), c.handlerFor(&corev1.Namespace{})),
 		watch.Start(ctx, core.PersistentVolumes(), c.handlerFor(&corev1.PersistentVolume{})),
 		watch.Start(ctx, core.PersistentVolumeClaims(""), c.handlerFor(&corev1.PersistentVolumeClaim{})),
+		watch.Start(ctx, c.clients.Kube.StorageV1().StorageClasses(), c.handlerFor(&storagev1.StorageClass{})),
 		watch.Start(ctx, c.clients.Kube.AppsV1().DaemonSets(""), c.handlerFor(&appsv1.DaemonSet{})),
 		watch.Start(ctx, c.clients.Kube.SchedulingV1().PriorityClasses(), c.handlerFor(&schedulingv1.PriorityClass{})),
 		watch.Start(ctx, dra.ResourceSlices(), c.handlerFor(&resourcev1.ResourceSlice{})),

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -35,6 +36,7 @@ var Kinds = []Kind{
 	{corev1.SchemeGroupVersion.WithKind("Pod"), true},
 	{corev1.SchemeGroupVersion.WithKind("PersistentVolume"), false},
 	{corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), true},
+	{storagev1.SchemeGroupVersion.WithKind("StorageClass"), false},
 	{appsv1.SchemeGroupVersion.WithKind("DaemonSet"), true},
 	{schedulingv1.SchemeGroupVersion.WithKind("PriorityClass"), false},
 	{resourcev1.SchemeGroupVersion.WithKind("DeviceClass"), false},

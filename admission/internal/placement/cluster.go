@@ -15,6 +15,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -54,8 +55,7 @@ type Cluster struct {
 	claimsOf  map[types.NamespacedName][]*claimEntry
 	abandoned sets.Set[*claimEntry]
 
-	volumes      map[string]*corev1.PersistentVolume
-	volumeClaims map[types.NamespacedName]*corev1.PersistentVolumeClaim
+	storage *storage
 
 	// version counts all changes. The others are its value at the last change of one kind.
 	version           uint64
@@ -90,8 +90,7 @@ func NewCluster(features Features) *Cluster {
 		claims:          map[types.NamespacedName]*claimEntry{},
 		claimsOf:        map[types.NamespacedName][]*claimEntry{},
 		abandoned:       sets.New[*claimEntry](),
-		volumes:         map[string]*corev1.PersistentVolume{},
-		volumeClaims:    map[types.NamespacedName]*corev1.PersistentVolumeClaim{},
+		storage:         newStorage(),
 		awaited:         awaited{sets.New[*Pod](), sets.New[types.NamespacedName]()},
 		version:         1,
 		snapshot:        &snapshot{nodes: map[string]*nodeInfo{}},
@@ -104,8 +103,8 @@ func NewCluster(features Features) *Cluster {
 
 // Set adds or replaces a Node, Namespace, ResourceSlice, ResourceClaim,
 // ResourceClaimTemplate, DeviceClass, DeviceTaintRule (resource/v1),
-// PersistentVolume or PersistentVolumeClaim, in any order, and ignores other
-// types. It reports whether any answer may have changed: false for a heartbeat.
+// PersistentVolume, PersistentVolumeClaim or StorageClass, in any order, and ignores
+// other types. It reports whether any answer may have changed: false for a heartbeat.
 func (c *Cluster) Set(obj runtime.Object) bool { return c.update(obj, true) }
 
 // Delete undoes Set or SetPod.
@@ -136,12 +135,11 @@ func (c *Cluster) update(obj runtime.Object, exists bool) bool {
 		return replace(c.templates, keyOf(obj), orNil(newClaimSpec(&obj.Spec.Spec), exists), c.touchReferences,
 			func(spec *claimSpec) any { return spec.encoded })
 	case *corev1.PersistentVolume:
-		return replace(c.volumes, obj.Name, orNil(obj, exists), c.touchReferences,
-			func(volume *corev1.PersistentVolume) any { return volume.Spec.NodeAffinity })
+		return replace(c.storage.volumes, obj.Name, orNil(obj, exists), c.touchStorage, readOfVolume)
 	case *corev1.PersistentVolumeClaim:
-		return replace(c.volumeClaims, keyOf(obj), orNil(obj, exists), c.touchReferences, func(claim *corev1.PersistentVolumeClaim) any {
-			return []any{claim.Spec.VolumeName, claim.DeletionTimestamp != nil}
-		})
+		return replace(c.storage.claims, keyOf(obj), orNil(obj, exists), c.touchReferences, readOfVolumeClaim)
+	case *storagev1.StorageClass:
+		return replace(c.storage.classes, obj.Name, orNil(obj, exists), c.touchStorage, readOfStorageClass)
 	}
 	return false
 }

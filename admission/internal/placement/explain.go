@@ -197,7 +197,7 @@ func (plan *candidatePlan) checkDomain(info *nodeInfo) fitError {
 func (plan *candidatePlan) explainLoad(b *budget, set *podSet, info *nodeInfo) fitError {
 	resolved := set.resolved
 	load := resolved.checkLoad(info, plan.shared)
-	if load.cause == claimElsewhere || load.cause == claimFull {
+	if slices.Contains([]cause{claimElsewhere, claimFull, volumeElsewhere, noVolume, volumeInUse}, load.cause) {
 		return load
 	}
 	claims := resolved.claimsToAllocate(info.staticInfo, plan.shared)

@@ -20,15 +20,6 @@ func selected(selector *nodeaffinity.LazyErrorNodeSelector, node *corev1.Node) b
 	return matches
 }
 
-func (r *resolvedPod) checkVolumes(node *corev1.Node) fitError {
-	for _, volume := range r.volumes {
-		if !selected(volume.nodes, node) {
-			return fitError{cause: volumeElsewhere, subject: volume.claim}
-		}
-	}
-	return fitError{}
-}
-
 // checkLoad applies the filters that depend on load, but for the allocator and the rules between pods.
 func (r *resolvedPod) checkLoad(info *nodeInfo, shared sharedState) fitError {
 	for _, claim := range r.claims {
@@ -41,6 +32,9 @@ func (r *resolvedPod) checkLoad(info *nodeInfo, shared sharedState) fitError {
 		case state.consumers >= resourcev1.ResourceClaimReservedForMaxSize:
 			return fitError{cause: claimFull, subject: claim.name}
 		}
+	}
+	if _, misfit := r.planVolumes(info.node, shared.volumes); !misfit.none() {
+		return misfit
 	}
 	var worst fitError
 	for _, request := range r.pod.requests {
@@ -161,10 +155,12 @@ func (r *resolvedPod) usage(got *allocation, shared sharedState) v1alpha1.Usage 
 	return usage
 }
 
-// take removes the allocation's devices from the node, which it changes, and returns the shared state after that.
+// take removes the allocation's devices from the node, which it changes, and
+// returns the shared state once the pod has those and its volumes.
 func (r *resolvedPod) take(got *allocation, info *nodeInfo, shared sharedState) sharedState {
 	info.pools = withAllocated(info.pools, got.allocated)
 	next := shared
+	next.volumes = r.takeVolumes(info.node, shared.volumes)
 	if len(r.spanning) > 0 {
 		next.pools = withAllocated(shared.pools, got.allocated)
 	}

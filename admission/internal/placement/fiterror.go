@@ -28,6 +28,7 @@ const (
 	unlabelled
 	otherDomain
 	volumeElsewhere
+	noVolume
 	claimElsewhere
 	noDevices
 	noneSelected
@@ -41,6 +42,7 @@ const (
 	incompletePool
 	taintedDevices
 	claimFull
+	volumeInUse
 	antiAffinityConflict
 	affinityUnmet
 	skewed
@@ -89,6 +91,10 @@ func (e fitError) predicate() string {
 		return "are in another " + e.subject
 	case volumeElsewhere:
 		return fmt.Sprintf("cannot reach the volume of claim %q", e.subject)
+	case noVolume:
+		return fmt.Sprintf("have no available volume for claim %q", e.subject)
+	case volumeInUse:
+		return fmt.Sprintf("would share the ReadWriteOncePod claim %q with another pod", e.subject)
 	case claimElsewhere:
 		return fmt.Sprintf("cannot reach the devices of ResourceClaim %q", e.subject)
 	case claimFull:

@@ -72,13 +72,13 @@ func anyPod(t *rapid.T) *corev1.Pod {
 	spec := oneOf(t, "rules", "", "", "", "nodeSelector: {zone: '1'}", spreadOver("zone", ""), rule("podAffinity", "x", "zone", ""),
 		rule("podAntiAffinity", "x", corev1.LabelHostname, "namespaceSelector: {matchLabels: {team: ml}}"),
 		preferZone("2"), softRule("podAntiAffinity", "x", corev1.LabelHostname), softSpreadOver("zone"),
-		"volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]")
+		mountData, mountData, "volumes: ["+ephemeral("scratch")+"]")
 	return podOf(spec, fixture.Limit(corev1.ResourceCPU, oneOf(t, "cpu", "1", "3")), oneOf(t, "devices",
 		fixture.GPUs(1), fixture.GPUs(2), fixture.FromTemplate("custom"), fixture.NamedClaim("shared"), fixture.Limit(fixture.GPUResource, "2"), fixture.Pods(1)))
 }
 
 func anyObjects(t *rapid.T) []runtime.Object {
-	switch oneOf(t, "kind", "node", "claim", "pod", "slice", "template", "class", "rule", "namespace", "volume") {
+	switch oneOf(t, "kind", "node", "claim", "pod", "slice", "template", "class", "rule", "namespace", "volume", "storage", "storage") {
 	case "node":
 		return objects(anyNode(t))
 	case "claim":
@@ -96,6 +96,9 @@ func anyObjects(t *rapid.T) []runtime.Object {
 		return objects(oneOf(t, "class", providing(gpuClass, 0), fixture.DeviceClass(gpuClass), providing(fixture.MIGClass, 0)))
 	case "rule":
 		return objects(taintRule(oneOf(t, "selector", "{device: gpu-0}", "{pool: a}", "{pool: fabric}"), "NoSchedule"))
+	case "storage":
+		return objects(storageClass(oneOf(t, "class", local, "", onlyZone2)), volumeClaim(oneOf(t, "mode", "ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany")),
+			localVolume(oneOf(t, "volume", "v", "w"), anyNodeName(t)))
 	case "namespace":
 		return objects(edit(&corev1.Namespace{}, "metadata: {name: default, labels: {team: %s}}", oneOf(t, "team", "ml", "ops")))
 	}

@@ -17,6 +17,8 @@ type podEntry struct {
 	key   types.NamespacedName
 	owner types.UID
 	node  string
+	// volumeClaims are those that the pod mounts, if it is bound.
+	volumeClaims []types.NamespacedName
 }
 
 // ownerEntry is what View.Without can take away.
@@ -36,6 +38,7 @@ func (c *Cluster) SetPod(pod *corev1.Pod, owner types.UID) bool {
 	entry := &podEntry{key: key, owner: owner, node: pod.Spec.NodeName}
 	if entry.node != "" {
 		pod = withDefaults(pod)
+		entry.volumeClaims = volumeClaimsOf(pod)
 		// The API server has validated a bound pod's selectors.
 		entry.podInfo, _ = newPodInfo(pod, resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{
 			UseStatusResources: true, InPlacePodLevelResourcesVerticalScalingEnabled: true,
@@ -58,6 +61,7 @@ func (c *Cluster) replacePod(key types.NamespacedName, next *podEntry) bool {
 		if old.node != "" {
 			node := c.touch(old.node)
 			node.pods = without(node.pods, old)
+			c.storage.deleteUser(old)
 		}
 	}
 	store(c.pods, key, next)
@@ -66,6 +70,7 @@ func (c *Cluster) replacePod(key types.NamespacedName, next *podEntry) bool {
 		if next.node != "" {
 			node := c.touch(next.node)
 			node.pods = append(node.pods, next)
+			c.storage.addUser(next)
 		}
 	}
 	if old != nil {

@@ -24,7 +24,7 @@ type Needs struct {
 	Likely v1alpha1.Usage
 	// Claims are the pod's claims, defaulted, in the pod's order.
 	Claims []Claim
-	// NodeSelectors come from allocated named claims and bound volumes. Each must match.
+	// NodeSelectors come from allocated named claims, bound volumes and allowedTopologies. Each must match.
 	NodeSelectors []*corev1.NodeSelector
 }
 

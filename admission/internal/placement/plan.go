@@ -99,7 +99,7 @@ func (s *search) placeOn(nodes []*nodeInfo) *candidatePlan {
 
 // confinesOthers reports whether the set's first pod decides where others can go.
 func (s *search) confinesOthers(set *podSet) bool {
-	return s.interPodOf(set).isFirstOfGroup() ||
+	return s.interPodOf(set).isFirstOfGroup() || set.resolved.bindsSharedVolume(s.snapshot.shared.volumes) ||
 		slices.ContainsFunc(s.sets, func(other *podSet) bool { return other != set && s.cluster.hasAffinity(other.Pod, &set.Pod.podInfo) }) ||
 		slices.ContainsFunc(set.resolved.claims, func(claim *podClaim) bool {
 			return claim.entry != nil && !s.snapshot.shared.stateOf(claim).allocated

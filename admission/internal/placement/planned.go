@@ -101,7 +101,7 @@ func (c *Cluster) Reserve(owner types.UID, assignments []Assignment) bool {
 
 // simulate adds the planned pods to their nodes, in order, and returns the shared state after them.
 func (v *View) simulate(nodes map[string]*nodeInfo, planned []*plannedPod) sharedState {
-	shared := sharedState{pools: v.poolStates(v.cluster.spanning), released: v.released}
+	shared := sharedState{pools: v.poolStates(v.cluster.spanning), released: v.released, volumes: volumeState{gone: v.gone}}
 	for _, p := range planned {
 		info := nodes[p.node]
 		fits := v.cluster.takeFor(p, info, &shared)
@@ -112,7 +112,7 @@ func (v *View) simulate(nodes map[string]*nodeInfo, planned []*plannedPod) share
 	return shared
 }
 
-// takeFor takes a planned pod's devices from the node and the shared state, and reports whether the pod fits.
+// takeFor takes a planned pod's devices and volumes from the node and the shared state, and reports whether the pod fits.
 func (c *Cluster) takeFor(p *plannedPod, info *nodeInfo, shared *sharedState) (fits bool) {
 	// Every later question about any job simulates this pod, so a panic here would fail them all.
 	defer func() {
@@ -123,7 +123,7 @@ func (c *Cluster) takeFor(p *plannedPod, info *nodeInfo, shared *sharedState) (f
 	}()
 	c.allocator.steps += putSteps
 	resolved := c.resolve(p.pod)
-	coupled := p.pod.namesClaims() || len(resolved.spanning) > 0
+	coupled := p.pod.namesClaims() || len(resolved.spanning)+len(resolved.contested) > 0
 	info.coupled = info.coupled || coupled
 	if resolved.err != nil {
 		return false

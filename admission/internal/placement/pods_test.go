@@ -80,7 +80,7 @@ func TestNodeFilters(t *testing.T) {
 		{name: "host port of another protocol", cluster: objects(a, bound("x", "a", port("hostPort: 80, protocol: UDP"))), pod: port("hostPort: 80"), on: "a"},
 		{name: "bound volume", pod: withVolume, on: "b",
 			cluster: objects(a, b, claim("v"), edit(&corev1.PersistentVolume{}, "{metadata: {name: v}, spec: {nodeAffinity: {required: %s}}}", zone2))},
-		{name: "unbound volume", cluster: objects(a, claim("")), pod: withVolume, on: "a"},
+		{name: "an unbound claim from an older snapshot", cluster: objects(a, claim("")), pod: withVolume, on: "a"},
 		{name: "missing volume claim", cluster: objects(a), pod: withVolume, invalid: `PersistentVolumeClaim "data" does not exist`},
 		{name: "missing volume", cluster: objects(a, claim("v")), pod: withVolume, invalid: `PersistentVolume "v"`},
 	})

@@ -105,7 +105,8 @@ type sharedState struct {
 	// released are the real claims that the view takes to be unallocated.
 	released sets.Set[*claimEntry]
 	// claims are the named claims that simulated pods use.
-	claims map[types.NamespacedName]claimState
+	claims  map[types.NamespacedName]claimState
+	volumes volumeState
 }
 
 // claimState is how a named claim stands.

@@ -2,7 +2,6 @@ package placement
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,7 +21,9 @@ type resolvedPod struct {
 	err   error
 	// claims are the pod's own, and then one for each extended resource that a class provides.
 	claims  []*podClaim
-	volumes []boundVolume
+	volumes []*podVolume
+	// contested are the volumes for which it matters what other pods have done.
+	contested []*podVolume
 	// spanning indexes the spanning pools that may have something for the pod.
 	spanning []int
 	// claimSets are by the claims that need no allocation, as a bit set.
@@ -50,11 +51,6 @@ type podClaim struct {
 	real  claimState
 	// extended is set for a claim that stands for an extended resource.
 	extended corev1.ResourceName
-}
-
-type boundVolume struct {
-	claim string
-	nodes *nodeaffinity.LazyErrorNodeSelector
 }
 
 func (c *Cluster) resolve(pod *Pod) *resolvedPod {
@@ -92,16 +88,7 @@ func (c *Cluster) sourcesOf(pod *Pod, sources []any) []any {
 			sources = append(sources, c.templates[pod.refersTo(*name)])
 		}
 	}
-	for i := range pod.object.Spec.Volumes {
-		if source := pod.object.Spec.Volumes[i].PersistentVolumeClaim; source != nil {
-			claim := c.volumeClaims[pod.refersTo(source.ClaimName)]
-			sources = append(sources, claim)
-			if claim != nil {
-				sources = append(sources, c.volumes[claim.Spec.VolumeName])
-			}
-		}
-	}
-	return sources
+	return c.storage.appendSources(sources, pod.object)
 }
 
 func (p *Pod) refersTo(name string) types.NamespacedName {
@@ -204,30 +191,4 @@ func (c *Cluster) classProviding(name corev1.ResourceName) *resourcev1.DeviceCla
 		}
 	}
 	return best
-}
-
-func (c *Cluster) resolveVolumes(resolved *resolvedPod) error {
-	var errs []error
-	for i := range resolved.pod.object.Spec.Volumes {
-		source := resolved.pod.object.Spec.Volumes[i].PersistentVolumeClaim
-		if source == nil {
-			continue
-		}
-		switch claim := c.volumeClaims[resolved.pod.refersTo(source.ClaimName)]; {
-		case claim == nil:
-			errs = append(errs, fmt.Errorf("PersistentVolumeClaim %q does not exist in namespace %q", source.ClaimName, resolved.pod.namespace))
-		case claim.DeletionTimestamp != nil:
-			errs = append(errs, fmt.Errorf("PersistentVolumeClaim %q is being deleted", claim.Name))
-		case claim.Spec.VolumeName == "":
-			// Its volume may be made for whichever node the pod gets.
-		case c.volumes[claim.Spec.VolumeName] == nil:
-			errs = append(errs, fmt.Errorf("PersistentVolume %q of claim %q does not exist", claim.Spec.VolumeName, claim.Name))
-		default:
-			if affinity := c.volumes[claim.Spec.VolumeName].Spec.NodeAffinity; affinity != nil && affinity.Required != nil {
-				resolved.volumes = append(resolved.volumes, boundVolume{claim.Name, compileNodeSelector(affinity.Required)})
-				resolved.needs.NodeSelectors = append(resolved.needs.NodeSelectors, affinity.Required)
-			}
-		}
-	}
-	return errors.Join(errs...)
 }

@@ -8,8 +8,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	volumehelper "k8s.io/component-helpers/storage/volume"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -17,7 +19,7 @@ import (
 // Strip drops, in place, what placement never reads from an object that
 // Cluster.Set or SetPod takes. Of a pod it keeps all labels, the annotations
 // under gpugate.dev/ and the one that names its Kueue Workload, owner references,
-// scheduling gates, affinity, phase and the conditions PodScheduled and
+// scheduling gates, affinity, volumes from claims, phase and the conditions PodScheduled and
 // DisruptionTarget. What is left of a pod is enough to count it as load, but not
 // to give to NewPod.
 func Strip(obj runtime.Object) {
@@ -31,11 +33,16 @@ func Strip(obj runtime.Object) {
 		stripMeta(&obj.ObjectMeta)
 	case *corev1.PersistentVolume:
 		stripMeta(&obj.ObjectMeta)
-		obj.Spec = corev1.PersistentVolumeSpec{NodeAffinity: obj.Spec.NodeAffinity}
+		obj.Spec = strippedVolumeSpec(&obj.Spec)
+		obj.Status = corev1.PersistentVolumeStatus{Phase: obj.Status.Phase}
 	case *corev1.PersistentVolumeClaim:
 		stripMeta(&obj.ObjectMeta)
-		obj.Spec = corev1.PersistentVolumeClaimSpec{VolumeName: obj.Spec.VolumeName}
+		obj.Spec = strippedVolumeClaimSpec(&obj.Spec)
 		obj.Status = corev1.PersistentVolumeClaimStatus{Phase: obj.Status.Phase}
+	case *storagev1.StorageClass:
+		stripMeta(&obj.ObjectMeta)
+		obj.Parameters = nil
+		obj.MountOptions = nil
 	case *resourcev1.ResourceClaim:
 		stripMeta(&obj.ObjectMeta)
 		obj.Spec.Devices.Config = nil
@@ -57,12 +64,37 @@ func Strip(obj runtime.Object) {
 	}
 }
 
+// KeepsAnnotation reports whether Strip keeps an annotation. None that it keeps can hold a secret.
+func KeepsAnnotation(key string) bool {
+	switch key {
+	case "kueue.x-k8s.io/workload", volumehelper.AnnSelectedNode, corev1.BetaStorageClassAnnotation, annotationDefaultClass, annotationBetaDefaultClass:
+		return true
+	}
+	return strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/")
+}
+
+func strippedVolumeSpec(spec *corev1.PersistentVolumeSpec) corev1.PersistentVolumeSpec {
+	stripped := corev1.PersistentVolumeSpec{
+		NodeAffinity: spec.NodeAffinity, Capacity: spec.Capacity, AccessModes: spec.AccessModes, VolumeMode: spec.VolumeMode,
+		StorageClassName: spec.StorageClassName, VolumeAttributesClassName: spec.VolumeAttributesClassName,
+	}
+	if claim := spec.ClaimRef; claim != nil {
+		stripped.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+	}
+	return stripped
+}
+
+func strippedVolumeClaimSpec(spec *corev1.PersistentVolumeClaimSpec) corev1.PersistentVolumeClaimSpec {
+	return corev1.PersistentVolumeClaimSpec{
+		VolumeName: spec.VolumeName, Resources: spec.Resources, AccessModes: spec.AccessModes, VolumeMode: spec.VolumeMode, Selector: spec.Selector,
+		StorageClassName: spec.StorageClassName, VolumeAttributesClassName: spec.VolumeAttributesClassName,
+	}
+}
+
 func stripMeta(meta *metav1.ObjectMeta) {
 	meta.ManagedFields = nil
 	meta.Labels = interned(meta.Labels)
-	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool {
-		return !strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/") && key != "kueue.x-k8s.io/workload"
-	})
+	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool { return !KeepsAnnotation(key) })
 	if len(meta.Annotations) == 0 {
 		meta.Annotations = nil
 	}
@@ -86,7 +118,7 @@ func stripPod(pod *corev1.Pod) {
 	pod.Spec = corev1.PodSpec{
 		NodeName: spec.NodeName, HostNetwork: spec.HostNetwork, Affinity: spec.Affinity,
 		SchedulingGates: spec.SchedulingGates, ResourceClaims: spec.ResourceClaims,
-		Resources: spec.Resources, Overhead: spec.Overhead,
+		Resources: spec.Resources, Overhead: spec.Overhead, Volumes: claimedVolumes(spec.Volumes),
 		Containers: stripContainers(spec.Containers, spec.HostNetwork), InitContainers: stripContainers(spec.InitContainers, spec.HostNetwork),
 	}
 	var conditions []corev1.PodCondition
@@ -103,6 +135,16 @@ func stripPod(pod *corev1.Pod) {
 		ContainerStatuses:     stripStatuses(status.ContainerStatuses, pod.Spec.Containers),
 		InitContainerStatuses: stripStatuses(status.InitContainerStatuses, pod.Spec.InitContainers),
 	}
+}
+
+func claimedVolumes(volumes []corev1.Volume) []corev1.Volume {
+	var kept []corev1.Volume
+	for i := range volumes {
+		if volumes[i].PersistentVolumeClaim != nil {
+			kept = append(kept, volumes[i])
+		}
+	}
+	return kept
 }
 
 func stripContainers(containers []corev1.Container, hostNetwork bool) []corev1.Container {

@@ -2,7 +2,6 @@ package snapshot
 
 import (
 	"maps"
-	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -20,9 +19,7 @@ func redact(object runtime.Object) {
 	if object, ok := object.(metav1.Object); ok {
 		object.SetManagedFields(nil)
 		// kubectl's last-applied-configuration repeats the whole object.
-		maps.DeleteFunc(object.GetAnnotations(), func(key, _ string) bool {
-			return !strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/")
-		})
+		maps.DeleteFunc(object.GetAnnotations(), func(key, _ string) bool { return !placement.KeepsAnnotation(key) })
 	}
 	switch object := object.(type) {
 	case *corev1.Node:
