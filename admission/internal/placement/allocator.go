@@ -35,7 +35,7 @@ const memoCapacity = 1 << 19
 
 func newAllocator(features structured.Features, classes classLister) *allocator {
 	// With few features, upstream picks an implementation that tries pools in map
-	// order. This one does nothing without ConsumableCapacity, and picks one that sorts them.
+	// order. This feature does nothing without ConsumableCapacity, and picks one that sorts them.
 	features.FractionalCapacityRange = features.FractionalCapacityRange || !features.ConsumableCapacity
 	return &allocator{
 		features: features, classes: classes,

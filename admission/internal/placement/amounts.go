@@ -55,6 +55,11 @@ func (a amounts) get(name corev1.ResourceName) int64 {
 	return 0
 }
 
+// lacksSomeOf reports whether a has less of anything than other.
+func (a amounts) lacksSomeOf(other amounts) bool {
+	return slices.ContainsFunc(other, func(entry amount) bool { return a.get(entry.name) < entry.value })
+}
+
 // subtract changes a in place. What a lacks stays at zero.
 func (a amounts) subtract(other amounts) {
 	for i := range a {

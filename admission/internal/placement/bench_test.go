@@ -144,6 +144,7 @@ func BenchmarkGang(b *testing.B) {
 		b.ReportMetric(float64(ours)/float64(baseline), "times-baseline")
 	})
 	b.Run("warm", func(b *testing.B) {
+		place(b, c.View(), request, true)
 		for b.Loop() {
 			place(b, c.View(), request, true)
 		}

@@ -13,6 +13,7 @@ package placement
 import (
 	"maps"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -35,6 +36,9 @@ type Cluster struct {
 	pods         map[types.NamespacedName]*podEntry
 	owners       map[types.UID]*ownerEntry
 	plannedNodes sets.Set[string] // nodes with reserved assignments
+	daemons      []*daemon        // sorted
+	// expectingNodes had, when they were last built, a DaemonSet's pod that has yet to land.
+	expectingNodes sets.Set[string]
 
 	slices map[string]poolID
 	pools  map[poolID]*poolEntry
@@ -81,6 +85,7 @@ func NewCluster(features Features) *Cluster {
 		pods:            map[types.NamespacedName]*podEntry{},
 		owners:          map[types.UID]*ownerEntry{},
 		plannedNodes:    sets.New[string](),
+		expectingNodes:  sets.New[string](),
 		slices:          map[string]poolID{},
 		pools:           map[poolID]*poolEntry{},
 		rules:           map[string]*resourcev1.DeviceTaintRule{},
@@ -101,7 +106,7 @@ func NewCluster(features Features) *Cluster {
 	return c
 }
 
-// Set adds or replaces a Node, Namespace, ResourceSlice, ResourceClaim,
+// Set adds or replaces a Node, Namespace, DaemonSet, ResourceSlice, ResourceClaim,
 // ResourceClaimTemplate, DeviceClass, DeviceTaintRule (resource/v1),
 // PersistentVolume, PersistentVolumeClaim or StorageClass, in any order, and ignores
 // other types. It reports whether any answer may have changed: false for a heartbeat.
@@ -119,6 +124,8 @@ func (c *Cluster) update(obj runtime.Object, exists bool) bool {
 	switch obj := obj.(type) {
 	case *corev1.Node:
 		return c.replaceNode(obj.Name, orNil(obj, exists))
+	case *appsv1.DaemonSet:
+		return c.replaceDaemonSet(keyOf(obj), orNil(obj, exists))
 	case *corev1.Namespace:
 		return c.replaceNamespace(obj.Name, orNil(obj, exists))
 	case *resourcev1.ResourceSlice:
@@ -198,6 +205,9 @@ func (c *Cluster) touchReferences() {
 	c.noteFreed()
 	c.referencesVersion = c.version
 	for name := range c.plannedNodes {
+		c.touch(name)
+	}
+	for name := range c.expectingNodes {
 		c.touch(name)
 	}
 }

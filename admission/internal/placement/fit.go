@@ -33,8 +33,10 @@ func (r *resolvedPod) checkLoad(info *nodeInfo, shared sharedState) fitError {
 			return fitError{cause: claimFull, subject: claim.name}
 		}
 	}
-	if _, misfit := r.planVolumes(info.node, shared.volumes); !misfit.none() {
-		return misfit
+	if len(r.contested) > 0 {
+		if _, misfit := r.planVolumes(info.node, shared.volumes); !misfit.none() {
+			return misfit
+		}
 	}
 	var worst fitError
 	for _, request := range r.pod.requests {

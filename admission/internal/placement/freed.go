@@ -60,20 +60,22 @@ func (c *Cluster) isAwaited(pod *podInfo) bool {
 // podFrees reports whether replacing a pod, either of which may be nil, could let a request fit.
 func (c *Cluster) podFrees(key types.NamespacedName, old, next *podEntry) bool {
 	switch {
+	case next != nil && c.expectingNodes.Has(next.node) && next.daemonSet == (types.NamespacedName{}):
+		// The pod may leave a daemon too little to land on, and others what is left.
+		return true
 	case old != nil && old.node != "":
 		return next == nil || !next.onlyAddsTo(old)
 	case old != nil && len(c.claimsOf[key]) > 0 && (next == nil || next.owner != old.owner):
 		return true
 	}
-	return next != nil && next.node != "" && c.isAwaited(&next.podInfo)
+	return next != nil && next.node != "" && (c.isAwaited(&next.podInfo) || c.landsSmaller(next))
 }
 
 // onlyAddsTo reports whether the pod is as it was, but for larger requests.
 func (p *podEntry) onlyAddsTo(old *podEntry) bool {
-	shrunk := func(before amount) bool { return p.requests.get(before.name) < before.value }
 	rest := *p
 	rest.requests = old.requests
-	return !slices.ContainsFunc(old.requests, shrunk) && reflect.DeepEqual(&rest, old)
+	return !p.requests.lacksSomeOf(old.requests) && reflect.DeepEqual(&rest, old)
 }
 
 // claimFrees reports whether replacing a claim, either of which may be nil, could let a request fit.

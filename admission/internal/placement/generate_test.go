@@ -78,7 +78,7 @@ func anyPod(t *rapid.T) *corev1.Pod {
 }
 
 func anyObjects(t *rapid.T) []runtime.Object {
-	switch oneOf(t, "kind", "node", "claim", "pod", "slice", "template", "class", "rule", "namespace", "volume", "storage", "storage") {
+	switch oneOf(t, "kind", "node", "claim", "pod", "slice", "template", "class", "rule", "namespace", "volume", "storage", "storage", "daemons") {
 	case "node":
 		return objects(anyNode(t))
 	case "claim":
@@ -99,6 +99,9 @@ func anyObjects(t *rapid.T) []runtime.Object {
 	case "storage":
 		return objects(storageClass(oneOf(t, "class", local, "", onlyZone2)), volumeClaim(oneOf(t, "mode", "ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany")),
 			localVolume(oneOf(t, "volume", "v", "w"), anyNodeName(t)))
+	case "daemons":
+		return objects(oneOf[runtime.Object](t, "daemons", daemonSet("2", ""), daemonSet("1", "nodeSelector: {zone: '1'}"),
+			daemonSet("1", "resourceClaims: [{name: c, resourceClaimTemplateName: custom}]"), landed("a", "1")))
 	case "namespace":
 		return objects(edit(&corev1.Namespace{}, "metadata: {name: default, labels: {team: %s}}", oneOf(t, "team", "ml", "ops")))
 	}

@@ -17,6 +17,8 @@ type podEntry struct {
 	key   types.NamespacedName
 	owner types.UID
 	node  string
+	// daemonSet is set if one controls the pod, and it is bound.
+	daemonSet types.NamespacedName
 	// volumeClaims are those that the pod mounts, if it is bound.
 	volumeClaims []types.NamespacedName
 }
@@ -38,6 +40,7 @@ func (c *Cluster) SetPod(pod *corev1.Pod, owner types.UID) bool {
 	entry := &podEntry{key: key, owner: owner, node: pod.Spec.NodeName}
 	if entry.node != "" {
 		pod = withDefaults(pod)
+		entry.daemonSet = daemonSetOf(pod)
 		entry.volumeClaims = volumeClaimsOf(pod)
 		// The API server has validated a bound pod's selectors.
 		entry.podInfo, _ = newPodInfo(pod, resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{

@@ -15,11 +15,13 @@ type nodeInfo struct {
 	// pools are the node's own pools, sorted.
 	pools []*devicePoolState
 	pods  []*podInfo
-	// held are the pods of a view's holds. They may never come, so they keep
-	// other pods away but satisfy no pod's affinity.
+	// held are the pods of a view's holds, and those that DaemonSets have yet to make.
+	// They may never come, so they keep other pods away but satisfy no pod's affinity.
 	held []*podInfo
 	// hasPodTerms is true if one of the pods, held or not, hasTerms.
 	hasPodTerms bool
+	// expectsDaemons is true if the pod of some DaemonSet has yet to land.
+	expectsDaemons bool
 	// overcommitted is true when the node's assignments do not all fit.
 	overcommitted bool
 	// coupled is true when one of the assignments depends on the shared state.

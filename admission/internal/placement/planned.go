@@ -105,9 +105,14 @@ func (v *View) simulate(nodes map[string]*nodeInfo, planned []*plannedPod) share
 	for _, p := range planned {
 		info := nodes[p.node]
 		fits := v.cluster.takeFor(p, info, &shared)
-		info.add(&p.pod.podInfo, p.kind == heldPod)
-		// A daemon that does not fit stays pending, which overcommits nothing.
-		info.overcommitted = info.overcommitted || !fits && p.kind != daemonPod
+		switch {
+		case p.kind != daemonPod:
+			info.add(&p.pod.podInfo, p.kind == heldPod)
+			info.overcommitted = info.overcommitted || !fits
+		case fits || info.assumed:
+			// On a real node, a daemon that does not fit stays pending and takes nothing.
+			info.add(&p.pod.podInfo, !info.assumed)
+		}
 	}
 	return shared
 }

@@ -212,7 +212,7 @@ func TestIncrementalStateEqualsRebuilt(t *testing.T) {
 			c.Reserve(r.owner, nil)
 		}
 		left := []int{len(c.refresh().sorted), len(c.snapshot.nodes), len(c.nodes), len(c.pods), len(c.owners), len(c.plannedNodes), len(c.slices),
-			len(c.pools), len(c.spanning), len(c.claims), len(c.claimsOf), len(c.abandoned), len(c.namespaces), len(c.storage.users)}
+			len(c.pools), len(c.spanning), len(c.claims), len(c.claimsOf), len(c.abandoned), len(c.namespaces), len(c.storage.users), len(c.daemons), len(c.expectingNodes)}
 		if slices.Max(left) > 0 {
 			t.Fatalf("entries are left when everything is deleted: %v", left)
 		}

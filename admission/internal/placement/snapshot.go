@@ -84,6 +84,10 @@ func (c *Cluster) refresh() *snapshot {
 	if c.snapshot.version != c.version {
 		c.View().rebuild(c.snapshot, c.dirty)
 		for name := range c.dirty {
+			c.expectingNodes.Delete(name)
+			if info := c.snapshot.get(name); info != nil && info.expectsDaemons {
+				c.expectingNodes.Insert(name)
+			}
 			if entry := c.nodes[name]; entry != nil && entry.empty() {
 				delete(c.nodes, name)
 			}
@@ -128,7 +132,10 @@ func (v *View) withRealLoad(names sets.Set[string]) (map[string]*nodeInfo, []*pl
 				planned = append(planned, &plannedPod{kind: daemonPod, index: i, pod: daemon, node: name})
 			}
 		} else if entry.staticInfo != nil {
+			daemons := v.cluster.expectedDaemons(name, entry)
+			planned = append(planned, daemons...)
 			nodes[name] = v.realNodeInfo(entry)
+			nodes[name].expectsDaemons = len(daemons) > 0
 		} else {
 			continue
 		}
