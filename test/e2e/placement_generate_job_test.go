@@ -2,10 +2,12 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -36,8 +38,60 @@ func (c *placementCase) addJob(name string) {
 	job.Spec.Template.Labels = map[string]string{"app": name}
 	c.addJobDevices(job)
 	c.addJobResources(job)
+	c.addJobVolume(job)
 	c.addJobRules(job)
+	c.addJobPreferences(job)
 	c.jobs = append(c.jobs, job)
+	if c.pick(2, "several pod shapes") != "" {
+		c.addAsPodGroup(job)
+	} else {
+		c.submitted[name] = []client.Object{job}
+	}
+}
+
+// addAsPodGroup submits the job's pods as a group, with one or two of another shape. The Job itself only describes it.
+func (c *placementCase) addAsPodGroup(job *batchv1.Job) {
+	other := fixture.Job(job.Name+"-other", fixture.OnNodes("case", c.name), fixture.Limit(corev1.ResourceCPU, fmt.Sprint(c.oneOf(1, 3, 6))))
+	if c.oneOf(0, 1) == 1 {
+		c.addTemplate(other, exactRequest("r", ""), "")
+	}
+	specs := slices.Concat(
+		slices.Repeat([]corev1.PodSpec{job.Spec.Template.Spec}, int(*job.Spec.Parallelism)),
+		slices.Repeat([]corev1.PodSpec{other.Spec.Template.Spec}, c.oneOf(1, 2)))
+	firstOther := int(*job.Spec.Parallelism)
+	job.Spec.Parallelism = new(int32(len(specs)))
+	for i, spec := range specs {
+		pod := &corev1.Pod{Spec: *spec.DeepCopy(), ObjectMeta: metav1.ObjectMeta{
+			Namespace: c.name, Name: fmt.Sprint(job.Name, "-", i),
+			Labels:      map[string]string{"app": job.Name, batchv1.JobNameLabel: job.Name, v1alpha1.LabelQueue: "default", v1alpha1.LabelPodGroup: job.Name},
+			Annotations: map[string]string{v1alpha1.AnnotationPodGroupSize: fmt.Sprint(len(specs))},
+		}}
+		maps.Copy(pod.Annotations, job.Annotations)
+		if i >= firstOther {
+			pod.Annotations[v1alpha1.AnnotationPodSet] = "other"
+		}
+		pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: v1alpha1.SchedulingGate}}
+		c.submitted[job.Name] = append(c.submitted[job.Name], pod)
+	}
+}
+
+func (c *placementCase) addJobPreferences(job *batchv1.Job) {
+	const preferred = "affinity: {%s: {preferredDuringSchedulingIgnoredDuringExecution: [{weight: 50, %s}]}}"
+	const term = "podAffinityTerm: {labelSelector: {matchLabels: {app: %s}}, topologyKey: kubernetes.io/hostname}"
+	spec := &job.Spec.Template.Spec
+	switch c.pick(4, "preferred node affinity", "preferred pod affinity", "preferred anti-affinity", "soft spread") {
+	case "preferred node affinity":
+		c.decode(spec, preferred, "nodeAffinity", "preference: {matchExpressions: [{key: CASE/zone, operator: In, values: [z1]}]}")
+	case "preferred pod affinity":
+		c.decode(spec, preferred, "podAffinity", fmt.Sprintf(term, "db"))
+	case "preferred anti-affinity":
+		c.decode(spec, preferred, "podAntiAffinity", fmt.Sprintf(term, job.Name))
+	case "soft spread":
+		spec.TopologySpreadConstraints = append(spec.TopologySpreadConstraints, corev1.TopologySpreadConstraint{
+			MaxSkew: 1, WhenUnsatisfiable: corev1.ScheduleAnyway, TopologyKey: corev1.LabelHostname,
+			LabelSelector: &metav1.LabelSelector{MatchLabels: job.Spec.Template.Labels},
+		})
+	}
 }
 
 func (c *placementCase) addJobDevices(job *batchv1.Job) {
@@ -95,7 +149,7 @@ func (c *placementCase) addJobDevices(job *batchv1.Job) {
 
 func (c *placementCase) addJobResources(job *batchv1.Job) {
 	spec := &job.Spec.Template.Spec
-	switch c.pick(10, "init container", "sidecar", "overhead", "pod-level resources", "host port", "bound volume") {
+	switch c.pick(10, "init container", "sidecar", "overhead", "pod-level resources", "host port") {
 	case "init container":
 		c.decode(spec, "initContainers: [{name: init, image: init, resources: {requests: {cpu: 9}}}]")
 	case "sidecar":
@@ -106,12 +160,6 @@ func (c *placementCase) addJobResources(job *batchv1.Job) {
 		c.decode(spec, "resources: {requests: {cpu: 7, memory: 10Gi}}")
 	case "host port":
 		spec.Containers[0].Ports = []corev1.ContainerPort{{ContainerPort: 80, HostPort: 80}}
-	case "bound volume":
-		c.add(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: CASE-%s},
-			spec: {accessModes: [ReadWriteMany], capacity: {storage: 1Gi}, local: {path: /data}, nodeAffinity: {required: %s}}}`, job.Name, inZone0)
-		c.add(`{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: %[1]s, namespace: CASE, annotations: {pv.kubernetes.io/bind-completed: "yes"}},
-			spec: {accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}, volumeName: CASE-%[1]s}}`, job.Name)
-		c.decode(spec, "volumes: [{name: data, persistentVolumeClaim: {claimName: %s}}]", job.Name)
 	}
 	if c.pick(3, "toleration") != "" {
 		spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}

@@ -28,6 +28,8 @@ type placementCase struct {
 	objects []client.Object
 	load    []*corev1.Pod
 	jobs    []*batchv1.Job
+	// submitted has, by job, the Job itself or the pods of a group.
+	submitted map[string][]client.Object
 
 	features sets.Set[string]
 	// plain cases have none of the inexact features.
@@ -36,9 +38,13 @@ type placementCase struct {
 
 // inexactFeatures let greedy placement miss an arrangement, or make gpugate stricter than the scheduler on purpose.
 var inexactFeatures = sets.New("starting node", "pool for a zone", "pool for all nodes", "per-device nodes", "require-same", "spread",
-	"pod affinity", "affinity to itself", "pod anti-affinity", "anti-affinity to itself", "running pod's anti-affinity")
+	"pod affinity", "affinity to itself", "pod anti-affinity", "anti-affinity to itself", "running pod's anti-affinity",
+	"several pod shapes", "new ReadWriteOnce volume")
 
-func (c *placementCase) exact() bool { return len(c.features.Intersection(inexactFeatures)) == 0 }
+func (c *placementCase) exact() bool {
+	// The scheduler of 1.34 still allocates from a pool that is incomplete.
+	return len(c.features.Intersection(inexactFeatures)) == 0 && (c.minor > 34 || !c.features.Has("incomplete pool"))
+}
 
 // sinceMinor is when a feature is on by default.
 var sinceMinor = map[string]uint{
@@ -48,6 +54,7 @@ var sinceMinor = map[string]uint{
 
 func newPlacementCase(seed uint64, minor uint) *placementCase {
 	c := &placementCase{name: fmt.Sprint("seed-", seed), random: rand.New(rand.NewPCG(seed, 0)), minor: minor, features: sets.New[string](), plain: seed%2 == 0}
+	c.submitted = map[string][]client.Object{}
 	c.add(`{apiVersion: v1, kind: Namespace, metadata: {name: CASE, labels: {resource.kubernetes.io/admin-access: "true"}}}`)
 	for i := range 2 + c.random.IntN(3) {
 		c.addNode(fmt.Sprintf("%s-node-%d", c.name, i))
@@ -95,11 +102,13 @@ func (c *placementCase) addNode(name string) {
 	description := fixture.Node{Name: name, CPU: fmt.Sprint(c.oneOf(8, 16, 32)), Memory: "32Gi",
 		Labels: map[string]string{"case": c.name, c.zoneLabel(): fmt.Sprint("z", c.oneOf(0, 1))}}
 	node := description.Node()
-	switch c.pick(16, "cordon", "node taint", "starting node", "few pod slots") {
+	switch c.pick(16, "cordon", "node taint", "starting node", "few pod slots", "PreferNoSchedule", "PreferNoSchedule") {
 	case "cordon":
 		node.Spec.Unschedulable = true
 	case "node taint":
 		node.Spec.Taints = []corev1.Taint{{Key: "dedicated", Effect: corev1.TaintEffectNoSchedule}}
+	case "PreferNoSchedule":
+		node.Spec.Taints = []corev1.Taint{{Key: "spot", Effect: corev1.TaintEffectPreferNoSchedule}}
 	case "starting node":
 		node.Spec.Taints = []corev1.Taint{fixture.StartupTaint}
 	case "few pod slots":

@@ -41,7 +41,8 @@ func TestPlacementAgreesWithTheScheduler(t *testing.T) {
 	for first, end := *placementSeed, *placementSeed+*placementCases; first < end; first += batch {
 		t.Run(fmt.Sprint("from seed ", first), func(t *testing.T) {
 			// Starting a control plane is quicker than deleting so many objects from a shared one.
-			d := &placementDuel{Cluster: testenv.Start(t, sandbox.Options{NoKubelet: true}), t: t, tally: tally}
+			options := sandbox.Options{NoKubelet: true, Controllers: []string{"persistentvolume-binder-controller", "ephemeral-volume-controller"}}
+			d := &placementDuel{Cluster: testenv.Start(t, options), t: t, tally: tally}
 			minor := serverMinor(t, d.Cluster)
 			for seed := first; seed < min(first+batch, end); seed++ {
 				c := newPlacementCase(seed, minor)
@@ -107,13 +108,18 @@ func (d *placementDuel) setUp() {
 	createForEach(d, func(c *placementCase) []*corev1.Pod { return c.load })
 	d.await(func() error {
 		d.look()
-		var errs []error
+		errs := []error{d.volumesSettled()}
 		for _, pods := range d.pods {
 			errs = append(errs, allBound(pods, len(pods)))
 		}
 		return errors.Join(errs...)
 	})
-	createForEach(d, func(c *placementCase) []*batchv1.Job { return c.jobs })
+	createForEach(d, func(c *placementCase) (objects []client.Object) {
+		for _, job := range c.jobs {
+			objects = append(objects, c.submitted[job.Name]...)
+		}
+		return objects
+	})
 }
 
 // createForEach creates each case's objects in order, and the cases side by side.
@@ -153,6 +159,7 @@ func (d *placementDuel) look() {
 		d.pods[job] = append(d.pods[job], pod)
 	}
 	d.satisfyBindingConditions()
+	d.provisionVolumes()
 }
 
 // satisfyBindingConditions stands in for a driver that attaches devices.
@@ -183,7 +190,7 @@ func (d *placementDuel) satisfyBindingConditions() {
 
 func schedulerSays(pod corev1.Pod) string {
 	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse && condition.Reason != corev1.PodReasonSchedulingGated {
 			return condition.Reason + ": " + condition.Message
 		}
 	}
@@ -264,9 +271,15 @@ func (d *placementDuel) checkOneZone(c *placementCase, pods []corev1.Pod) {
 }
 
 func (d *placementDuel) checkRefusals(refused map[*placementCase]*batchv1.Job) {
-	for _, job := range refused {
-		if err := d.Client.Patch(d.t.Context(), job, client.RawPatch(types.MergePatchType, []byte(`{"spec":{"suspend":false}}`))); err != nil {
-			d.t.Fatal(err)
+	for c, job := range refused {
+		for _, object := range c.submitted[job.Name] {
+			patch := `{"spec":{"suspend":false}}`
+			if _, isPod := object.(*corev1.Pod); isPod {
+				patch = `{"spec":{"schedulingGates":null}}`
+			}
+			if err := d.Client.Patch(d.t.Context(), object, client.RawPatch(types.MergePatchType, []byte(patch))); err != nil {
+				d.t.Fatal(err)
+			}
 		}
 	}
 	// The scheduler never says that it has given up. Waiting too briefly can only hide a fault.
@@ -317,6 +330,10 @@ func (d *placementDuel) checkRefusals(refused map[*placementCase]*batchv1.Job) {
 		if !c.exact() {
 			report = d.t.Logf
 		}
-		report("%s: %s binds by force, but was refused as %s: %s", c, job.Name, d.verdicts[key].Reason, d.verdicts[key].Message)
+		nodes := sets.New[string]()
+		for _, pod := range d.pods[key] {
+			nodes.Insert(pod.Spec.NodeName)
+		}
+		report("%s: %s binds by force to %v, but was refused as %s: %s", c, job.Name, sets.List(nodes), d.verdicts[key].Reason, d.verdicts[key].Message)
 	}
 }
