@@ -195,6 +195,7 @@ func (c *Controller) loop(ctx context.Context, e *engine.Engine, onReady func())
 		now := time.Now()
 		out := e.Decide(ctx, now)
 		decisionSeconds.Observe(time.Since(now).Seconds())
+		planningPanics.Add(float64(out.Panics))
 		if ctx.Err() != nil {
 			// An interrupted search proves nothing, so nothing may follow from it.
 			return

@@ -17,6 +17,9 @@ var (
 		Name: "gpugate_decision_seconds", Help: "Time to decide on one batch of events.",
 		Buckets: prometheus.ExponentialBuckets(0.0001, 4, 9),
 	})
+	planningPanics = prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "gpugate_planning_panics_total", Help: "Jobs that were made Invalid because planning them panicked.",
+	})
 	admissionWaitSeconds = prometheus.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "gpugate_admission_wait_seconds", Help: "Time from a job's creation or eviction to its admission.",
 		Buckets: prometheus.ExponentialBuckets(0.25, 3, 13),
@@ -45,7 +48,7 @@ var (
 )
 
 func init() {
-	metrics.Registry.MustRegister(decisionSeconds, admissionWaitSeconds, evictions, scaleUpFailures, stateLoaded, reportCollector)
+	metrics.Registry.MustRegister(decisionSeconds, planningPanics, admissionWaitSeconds, evictions, scaleUpFailures, stateLoaded, reportCollector)
 }
 
 func countEvents(intent engine.Intent) {

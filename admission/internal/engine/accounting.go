@@ -1,13 +1,19 @@
 package engine
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
+	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 const (
@@ -18,49 +24,59 @@ const (
 	exitGrace = time.Minute
 )
 
-// account books what a job holds on this cluster's nodes.
+// account books what a job holds on this cluster's nodes: its assignments, and every
+// live pod that has none.
 func (s *state) account(job *jobState) {
-	var path []string
+	var path, nodes []string
 	var held []pinning.StoredAssignment
-	switch {
-	case job.admission != nil:
-		path = job.admission.path
-		held = slices.Concat(job.admission.assignments, job.admission.released)
-	case len(job.live) > 0:
-		path = job.live[0].stamp.Queues
-		for _, pod := range job.live {
-			held = append(held, pinning.StoredAssignment{Node: pod.stamp.Node, Usage: pod.stamp.Usage})
+	if a := job.admission; a != nil {
+		path = a.path
+		held = slices.Concat(a.assignments, a.released)
+		for _, assignment := range a.assignments {
+			nodes = append(nodes, assignment.Node)
 		}
+	} else if len(job.live) > 0 {
+		path = job.live[0].stamp.Queues
 	}
+
 	var charge *quota.Charge
 	if path != nil {
 		charge = s.chargeFor(job, path, held)
+		unassigned := sets.New(job.live...)
+		for i, m := range matchPods(held, job.live) {
+			if m.pod != nil {
+				unassigned.Delete(m.pod)
+				charge.Items[i] = m.pod.item(m.Usage)
+			}
+		}
+		for _, pod := range slices.SortedFunc(maps.Keys(unassigned), comparePods) {
+			charge.Items = append(charge.Items, pod.item(ptr.Deref(pod.usage, pod.stamp.Usage)))
+			nodes = append(nodes, pod.stamp.Node)
+		}
 	}
 	s.book(job, charge, job.isLeaving())
-
-	if job.admission != nil {
-		held = job.admission.assignments
-	}
-	nodes := make([]string, len(held))
-	for i, assignment := range held {
-		nodes[i] = assignment.Node
-	}
 	s.jobs.setNodes(job, nodes)
 	include(s.jobs.unbound, job, job.isAdmitted() && (len(job.admission.unbound) > 0 || !job.hasScheduled()))
 }
 
+// item charges a pod whose node was never seen to every quota that might cover it.
+func (p *trackedPod) item(usage v1alpha1.Usage) quota.Item {
+	return quota.Item{Pods: 1, Usage: usage, NodeLabels: p.nodeLabels, Unplaced: p.nodeLabels == nil && p.isBound()}
+}
+
 // book puts a charge in the ledger in place of the job's last, and indexes the job by its phase.
 func (s *state) book(job *jobState, charge *quota.Charge, leaving bool) {
-	if s.ledger.Replace(job.charge, charge) {
-		s.trigger.wakeAll()
-		s.out.Changed = true
-	}
+	grew, shrank := s.ledger.Replace(job.charge, charge)
+	s.out.Changed = s.out.Changed || grew || shrank
+	// A queue that uses more may become a borrower, or lose its place to another queue's job.
+	s.trigger.wakeIf(shrank || grew && len(s.tree.Queues()) > 1 && (s.hadHolders || s.tree.HasReclaim()))
 	job.charge = charge
-	s.trigger.wakeIf(include(s.jobs.leaving, job, leaving))
+	// Only a preemptor counts on jobs that are leaving.
+	s.trigger.wakeIf(include(s.jobs.leaving, job, leaving) && s.tree.HasPreemption())
 	include(s.jobs.offered, job, job.isOffered())
 	// The queue of a job cannot change while it is admitted, but may as soon as it is not.
 	if job.admission != nil {
-		s.trigger.wakeIf(index(s.jobs.admitted, job.admission.path[0], job, job.isAdmitted()))
+		index(s.jobs.admitted, job.admission.path[0], job, job.isAdmitted())
 	}
 }
 
@@ -94,19 +110,23 @@ func (job *jobState) leavesPodsBehind() bool {
 // reserve keeps capacity for each assignment whose pod is not counted as load yet.
 func (s *state) reserve(job *jobState, matches []match) {
 	var expected []placement.Assignment
-	job.admission.unbound = nil
+	a := job.admission
+	a.unbound = nil
 	for _, m := range matches {
 		if m.pod == nil || !m.pod.isBound() {
-			job.admission.unbound = append(job.admission.unbound, m.StoredAssignment)
+			a.unbound = append(a.unbound, m.StoredAssignment)
 		}
 		if set := job.podSet(m.PodSet); set != nil && (m.pod == nil || !m.pod.settled) {
 			expected = append(expected, placement.Assignment{PodSet: m.PodSet, Pod: s.plannedShape(job, set).pod, Node: m.Node})
 		}
 	}
-	if s.observed.cluster.Reserve(job.uid, expected) {
-		s.trigger.wakeAll()
-		s.out.Changed = true
-	}
+	var changed bool
+	freed := s.changeCluster(func(cluster *placement.Cluster) { changed = cluster.Reserve(job.uid, expected) })
+	s.out.Changed = s.out.Changed || changed
+	// A pod that settles only takes the place of its assignment. In between it counts twice,
+	// which matters if a cycle has run.
+	onlySettled := len(matches) >= len(a.assignments)+len(a.released) && a.cycle == s.trigger.cycles
+	s.trigger.wakeIf(freed && !onlySettled)
 }
 
 // plannedShape returns the shape of one of an admitted job's pod sets, and has the job
@@ -117,7 +137,8 @@ func (s *state) plannedShape(job *jobState, set *jobs.PodSet) *shape {
 		a.shapes = map[string]*shape{}
 	}
 	if a.shapes[set.Key] == nil {
-		a.shapes[set.Key] = s.shapes.get(job.namespace, set, s.now)
+		shared := s.shapes.get(job.namespace, set, s.now)
+		a.shapes[set.Key] = cmp.Or(s.ownShape(job, set, shared), shared)
 	}
 	if !a.shapes[set.Key].answered {
 		s.shapes.await(job, set, s.now)

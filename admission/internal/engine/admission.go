@@ -30,6 +30,11 @@ type admission struct {
 	revokedIn uint64
 	// progressAt is when the job was admitted or last had a pod released.
 	progressAt time.Time
+	// missingSince is since when pods have been missing, and podFailures counts those that failed.
+	missingSince time.Time
+	podFailures  int
+	// cycle is the one that last gave the job assignments.
+	cycle uint64
 	// withdrawn are the signals that the job was part of.
 	withdrawn []string
 
@@ -117,7 +122,10 @@ func (s *state) syncAdmission(job *jobState) {
 	case object.Admission != job.ticket.Status().Admission.ID && job.wasEditedSincePlanned():
 		job.evict(ticket.Eviction{Reason: v1alpha1.ReasonBlocked, Message: "the job was changed between its admission and its start"})
 	default:
+		before := job.ticket.Priority()
 		s.syncPriority(job)
+		// The job may have become a victim.
+		s.trigger.wakeIf(job.ticket.Priority() < before)
 		if job.admission.progressAt.IsZero() {
 			job.admission.progressAt = s.now
 		}
@@ -152,7 +160,7 @@ func (s *state) dropRevokedAdmission(job *jobState) {
 			pod.stamp = nil
 		}
 	}
-	job.findLivePods(s.observed)
+	job.findLivePods()
 	s.trigger.wakeIf(s.observed.cluster.Reserve(job.uid, nil))
 }
 

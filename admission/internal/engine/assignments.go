@@ -52,22 +52,16 @@ func toStored(planned []placement.Assignment) []pinning.StoredAssignment {
 	return stored
 }
 
-// settle charges each newly settled pod what it really uses. The scheduler may have
-// taken another of a claim's alternatives than was planned.
-func settle(cluster *placement.Cluster, matches []match) (repriced bool) {
+// reprice charges each settled pod's assignment what the pod really has. The scheduler may have
+// taken another of a claim's alternatives than was planned, and the pod may have been resized.
+func reprice(matches []match) (changed bool) {
 	for i := range matches {
-		m := &matches[i]
-		if m.pod == nil || m.pod.settled {
-			continue
-		}
-		usage, settled := cluster.Settled(m.pod.Pod)
-		m.pod.settled = settled
-		if settled && !pinning.SameUsage(usage, m.Usage) {
-			m.Usage = usage
-			repriced = true
+		if m := &matches[i]; m.pod != nil && m.pod.usage != nil && !pinning.SameUsage(*m.pod.usage, m.Usage) {
+			m.Usage = *m.pod.usage
+			changed = true
 		}
 	}
-	return repriced
+	return changed
 }
 
 // dropSpareAssignments gives back the unused assignments of a job that wants fewer pods than before.

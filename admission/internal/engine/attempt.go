@@ -67,8 +67,8 @@ func (p attemptPlanner) await(action action, plan *scaleUpPlan) (o *outcome, rem
 func (p attemptPlanner) checkSignal(plan *scaleUpPlan) (remark string) {
 	count, limit := plan.placeholders(), p.cycle.options.MaxPlaceholders
 	switch signal := plan.signal; {
-	case p.cycle.growth.placeholders+count > limit:
-		return fmt.Sprintf("no node is asked for, because the job needs %s and that would pass the cap of %d (--max-placeholders)", plural(count, "placeholder"), limit)
+	case !p.cycle.growth.shares.allows(tenantOf(p.job), count):
+		return fmt.Sprintf("no node is asked for, because the job needs %s and that would pass the cap of %d (--max-placeholders), or its share of that", plural(count, "placeholder"), limit)
 	case signal == nil || signal.Request == nil:
 		return ""
 	case !p.cycle.pools.canRequest:
@@ -172,11 +172,11 @@ func (p attemptPlanner) misshapenNode(at option, plan *scaleUpPlan) string {
 	if len(plan.added) == 0 || !p.job.ticket.IsAttempting(plan.source) {
 		return ""
 	}
-	pool := at.scope.pool
+	pool, used := at.scope.pool, nodesOf(plan.assignments)
 	for _, member := range pool.Members {
 		node := member.Node
 		if member.State == nodestate.Usable && p.job.joinedDuringAttempt(node) && p.cycle.growth.assumed[node.Name] == nil &&
-			scaleup.IsIn(node, at.domain) && !usesNode(plan.assignments, node.Name) && !p.runsAnyPod(pool.Emptied(member)) {
+			scaleup.IsIn(node, at.domain) && !used.Has(node.Name) && !p.runsAnyPod(pool.Emptied(member)) {
 			return node.Name
 		}
 	}

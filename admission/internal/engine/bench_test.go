@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/fixture"
 )
 
@@ -50,6 +51,91 @@ func BenchmarkEvent(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+// BenchmarkRealisticEvent times one event in a full cluster of realistic objects. Each
+// node runs two jobs.
+func BenchmarkRealisticEvent(b *testing.B) {
+	for _, size := range []struct {
+		name                                  string
+		nodes, waiting, shapes, queues, pools int
+		preemption                            bool
+	}{
+		{"Three", 250, 3, 1, 1, 0, false},
+		{"Sweep", 250, 500, 1, 1, 0, false},
+		{"SweepWithPreemption", 250, 500, 1, 1, 0, true},
+		{"SweepWithPools", 250, 500, 1, 1, 4, false},
+		{"Varied", 250, 2000, 200, 200, 4, true},
+		{"VariedTenTimes", 2500, 20000, 200, 200, 4, true},
+	} {
+		b.Run(size.name, func(b *testing.B) {
+			w := newWorld(b)
+			for i := range size.queues {
+				w.set(queue(fmt.Sprint("queue-", i), atMost(8*size.nodes), func(s *v1alpha1.QueueSpec) {
+					s.Preemption.WithinQueue = size.preemption
+					if size.pools > 0 {
+						scalingUp(s)
+					}
+				}))
+			}
+			for i := range size.pools {
+				w.set(gpuPool(fmt.Sprint("pool-", i), size.nodes/size.pools).GPUPool())
+			}
+			nodeNamed := func(i int) fixture.Node {
+				node := gpuPool(fmt.Sprint("pool-", i%max(1, size.pools)), 0).NodeNamed(fmt.Sprint("node-", i))
+				for label := range 100 {
+					node.Labels[fmt.Sprint("feature.node.kubernetes.io/label-", label)] = "true"
+				}
+				return node
+			}
+			for i := range size.nodes {
+				w.set(nodeNamed(i).Objects()...)
+			}
+			submit := func(name string, i, gpus, shape int, options ...jobOption) {
+				w.submit(fmt.Sprint(name, i), gpus, append(options, inQueue(fmt.Sprint("queue-", i%size.queues)), withVariable(i), withCPU(1000+shape))...)
+			}
+			for i := range 2 * size.nodes {
+				submit("running-", i, 4, 0, priority(i/size.queues%2))
+			}
+			w.settle()
+			for i := range size.waiting {
+				shape := (i + 7*(i/size.queues)) % size.shapes
+				submit("waiting-", i, 8-shape%8, shape, pods(3+shape%3), priority(i/size.queues%2))
+			}
+			w.pass(time.Hour)
+
+			unrelated := fixture.Pod("unrelated")
+			unrelated.UID, unrelated.Spec.NodeName = "unrelated", "node-0"
+			node := nodeNamed(0).Node()
+			for _, event := range []struct {
+				name  string
+				cause func(i int)
+			}{
+				{"pod", func(i int) {
+					if i%2 == 0 {
+						w.set(unrelated)
+					} else {
+						w.unset(unrelated)
+					}
+				}},
+				{"heartbeat", func(int) { w.set(node) }},
+				{"label", func(i int) {
+					node.Labels["tick"] = fmt.Sprint(i)
+					w.set(node)
+				}},
+			} {
+				b.Run(event.name, func(b *testing.B) {
+					for i := 0; b.Loop(); i++ {
+						w.now = w.now.Add(time.Millisecond)
+						event.cause(i)
+						for w.busy {
+							w.decideAndWrite()
+						}
+					}
+				})
+			}
+		})
 	}
 }
 

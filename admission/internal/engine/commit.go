@@ -17,7 +17,9 @@ func (c *cycle) commit(r *request, o *outcome) {
 	job := r.job
 	logOutcome(klog.FromContext(c.ctx), r, o)
 	c.trigger.wakeAt(o.retryAt)
+	c.trigger.mindsHost = c.trigger.mindsHost || o.mindsHost
 	c.askForDryRuns(r, o)
+	c.noteEffects(r, o)
 	job.mode.commit(c, r, o)
 
 	switch o.action {
@@ -49,6 +51,30 @@ func (c *cycle) commit(r *request, o *outcome) {
 	}
 }
 
+// noteEffects records what the outcome keeps from other jobs.
+func (c *cycle) noteEffects(r *request, o *outcome) {
+	job := r.job
+	next := effects{holds: o.holds, scalesUp: o.scaleUp != nil, reserves: o.reservation != nil, blocks: r.isStrict() && o.action != admit}
+	if o.action == admit {
+		// The job takes what was held for it.
+		job.effects.holds = false
+	}
+	c.setEffects(job, next)
+	job.drained = o.drained
+	if next.holds || next.scalesUp || next.reserves {
+		c.holders++
+	}
+	if next.holds || next.scalesUp || next.reserves || o.action == admit {
+		clear(c.misfits)
+	}
+
+	var placeholders int
+	if o.scaleUp != nil {
+		placeholders = o.scaleUp.placeholders()
+	}
+	c.growth.shares.record(tenantOf(job), placeholders, o.refusedPlaceholders)
+}
+
 func (c *cycle) askForDryRuns(r *request, o *outcome) {
 	for i, shape := range r.shapes {
 		set := r.job.podSet(r.podSets[i].Name)
@@ -67,6 +93,7 @@ func (c *cycle) admit(r *request, planned []placement.Assignment) {
 	}
 	a := job.admission
 	a.progressAt = c.now
+	a.cycle = c.trigger.cycles
 	job.setAssignments(append(a.assignments, toStored(planned)...))
 	// One write records both the assignments that were lost and those that replace them.
 	a.released = a.released[min(len(planned), len(a.released)):]
@@ -102,7 +129,9 @@ func (c *cycle) hold(job *jobState, assignments []placement.Assignment, charge *
 }
 
 func (c *cycle) addReservation(r *request, reserved *reservation) {
-	c.hold(r.job, reserved.assignments, reserved.quota)
+	c.hold(r.job, reserved.drained.assignments, nil)
+	c.present.ledger.Keep(reserved.quota)
+	c.future.ledger.Keep(reserved.quota)
 	c.reservations = append(c.reservations, reserved)
 	c.progressOf(r.queue.Name).hasReservation = true
 }
@@ -137,6 +166,9 @@ func (c *cycle) awaitNodes(r *request, plan *scaleUpPlan) {
 }
 
 func (c *cycle) failScaleUp(job *jobState, message string) {
+	if attempt := job.ticket.Attempt(); attempt.Pool == "" && attempt.Joined == 0 {
+		c.pools.noteUnanswered(c.pools.signals[scaleup.JobKey(job.uid)])
+	}
 	job.ticket.FailAttempt(message, backoff(c.options.ScaleUpBackoff, maxBackoff, int(job.ticket.Attempt().Attempts)))
 	delete(c.pools.answers, scaleup.JobKey(job.uid))
 	c.pools.rememberFailures(job.ticket.Status().ScaleUp)

@@ -21,7 +21,11 @@ type cycle struct {
 	future       capacity
 	growth       *growth
 	reservations []*reservation
-	queues       map[string]*queueProgress
+	// holders counts the jobs that something is kept for.
+	holders int
+	queues  map[string]*queueProgress
+	// misfits remembers searches that like jobs of other queues would only repeat.
+	misfits map[searchKey]*placement.Result
 	// refreshMessages is true when messages are brought up to date, and not only reasons.
 	refreshMessages bool
 }
@@ -40,50 +44,72 @@ type queueProgress struct {
 // cycleMode is a mode that has state of its own for each cycle.
 type cycleMode interface{ beginCycle(*cycle) }
 
+type round = pending.Round[*jobState, classState]
+
 func newCycle(ctx context.Context, s *state) *cycle {
 	return &cycle{
 		state:           s,
 		ctx:             ctx,
 		present:         capacity{s.observed.cluster.View(), s.ledger.Fork()},
 		future:          capacity{s.observed.cluster.View(), s.ledger.Fork()},
-		growth:          newGrowth(),
+		growth:          newGrowth(s.pools.shares.next()),
 		queues:          map[string]*queueProgress{},
+		misfits:         map[searchKey]*placement.Result{},
 		refreshMessages: !s.now.Before(s.trigger.messagesAt),
 	}
 }
 
 func (c *cycle) run(modes ...cycleMode) {
+	c.trigger.begin()
+	events, classes := c.trigger.events, c.pending.Classes()
+	// Messages change with every pod that comes or goes, and each is a write.
+	if c.refreshMessages {
+		c.trigger.messagesAt = c.now.Add(max(c.options.MessageInterval, time.Duration(classes)*100*time.Millisecond))
+	}
 	for _, mode := range modes {
 		mode.beginCycle(c)
 	}
-	classes := c.pending.Classes()
 	if classes > 0 {
 		c.assumeBootingNodes()
 	}
-	round := c.pending.NewRound(c.tree, c.future.ledger, func(job *jobState) *quota.Charge { return c.requestOf(job).likely(fewestPods) })
-	for !round.Done() {
-		round.Advance(c.decide(round))
+	for round := c.pending.NewRound(c.tree, c.future.ledger, c.wantedBy); !round.Done(); {
+		round.Advance(c.takeTurn(round))
 	}
-	c.out.Signals = c.pools.publish(c.growth)
-	c.out.Changed = true
 
-	// Messages change with every pod that comes or goes, and each is a write.
+	if c.budget.endCycle(events) || c.growth.shares.areUnsettled() {
+		c.trigger.runCycle()
+	}
+	c.out.Signals = c.pools.publish(c.growth, classes > 0)
+	c.out.Changed = true
+	c.hadHolders = c.holders > 0
 	if c.refreshMessages {
-		c.trigger.messagesAt = c.now.Add(max(time.Second, time.Duration(classes)*100*time.Millisecond))
 		c.shapes.dropUnused(c.now)
-	} else if classes > 0 {
-		c.trigger.wakeAt(c.trigger.messagesAt)
 	}
 }
 
-// decide plans the job at the head of the round and commits the outcome. It reports
-// whether that settles the rest of the job's class too.
-func (c *cycle) decide(round *pending.Round[*jobState, classState]) (forClass bool) {
+// takeTurn decides about the job at the head of the round, and reports whether that
+// settles the rest of its class too.
+func (c *cycle) takeTurn(round *round) (forClass bool) {
 	job, class := round.Head()
-	// A preemption earlier in this cycle may have evicted a job that was growing.
-	if job.phase() == revoking {
+	switch {
+	case job.phase() == revoking:
+		// A preemption earlier in this cycle has evicted a job that was growing.
 		return false
+	case c.isAsleep(job, class.State.sleep):
+		c.letSleep(round, class.State.sleep)
+		return true
+	case c.budget.isSpent(tenantOf(job)) && !job.isNominated():
+		c.budget.cut.Insert(tenantOf(job))
+		c.keepNomination(c.requestOf(job))
+		return true
+	default:
+		return c.decide(round)
 	}
+}
+
+// decide plans the job at the head of the round, and commits the outcome.
+func (c *cycle) decide(round *round) (forClass bool) {
+	job, class := round.Head()
 	r := c.requestOf(job)
 	o := c.plan(r)
 	for o.action == failScaleUp {
@@ -92,15 +118,48 @@ func (c *cycle) decide(round *pending.Round[*jobState, classState]) (forClass bo
 	}
 
 	// Messages describe the cluster as the plan saw it, so they go before the commit.
-	c.tell(job, &class.State, o)
+	staleMessage := !c.tell(job, &class.State, o)
 	if o.forClass {
-		c.tellClass(round, o)
+		c.tellClass(round, o, false)
 	}
 	c.commit(r, o)
+
+	if staleMessage {
+		c.trigger.wakeAt(c.trigger.messagesAt)
+	}
+	class.State.sleep = nil
+	if o.repeats {
+		class.State.sleep = &sleep{
+			job: job, outcome: o.summary(job), wanted: r.likely(fewestPods),
+			since: c.trigger.events, shapes: r.shapes, answers: countAnswers(r.shapes), staleMessage: staleMessage,
+		}
+		c.budget.spent[tenantOf(job)] += o.steps
+	}
 	if c.standingOf(job) != job.standing {
 		c.jobs.resync(job)
 	}
 	return o.forClass
+}
+
+func (c *cycle) isAsleep(job *jobState, s *sleep) bool {
+	if s == nil || s.job != job || countAnswers(s.shapes) != s.answers {
+		return false
+	}
+	isDue := !s.outcome.retryAt.IsZero() && !c.now.Before(s.outcome.retryAt) || s.staleMessage && c.refreshMessages
+	return !isDue && !s.isWokenBy(&c.trigger) || c.budget.hasHadTurn(tenantOf(job), s)
+}
+
+// letSleep does for a class what committing its outcome again would.
+func (c *cycle) letSleep(round *round, s *sleep) {
+	c.tellClass(round, s.outcome, true)
+	c.trigger.wakeAt(s.outcome.retryAt)
+	c.trigger.mindsHost = c.trigger.mindsHost || s.outcome.mindsHost
+	if s.staleMessage {
+		c.trigger.wakeAt(c.trigger.messagesAt)
+	}
+	for _, shape := range s.shapes {
+		shape.lastUsed = c.now
+	}
 }
 
 func (c *cycle) progressOf(queue string) *queueProgress {
@@ -114,9 +173,19 @@ func (c *cycle) progressOf(queue string) *queueProgress {
 func (c *cycle) requestOf(job *jobState) *request {
 	progress := c.progressOf(job.ticket.Queue())
 	if progress.next == nil || progress.next.job != job {
-		progress.next = c.newRequest(job, c.tree.Queue(job.ticket.Queue()))
+		queue := c.tree.Queue(job.ticket.Queue())
+		progress.next = &request{job: job, queue: queue, invalid: errPanicked}
+		c.guard(job, func() { progress.next = c.newRequest(job, queue) })
 	}
 	return progress.next
+}
+
+// wantedBy estimates the charge of the job at the head of its queue.
+func (c *cycle) wantedBy(job *jobState) *quota.Charge {
+	if _, class := c.pending.Get(job); c.isAsleep(job, class.State.sleep) {
+		return class.State.sleep.wanted
+	}
+	return c.requestOf(job).likely(fewestPods)
 }
 
 // assumeBootingNodes lets plans count on what booting nodes will offer.

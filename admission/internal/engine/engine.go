@@ -38,10 +38,14 @@ type Options struct {
 	NoDispatch bool
 	// AnswerTimeout is how long a worker that is reachable may take to answer.
 	AnswerTimeout time.Duration
+	// MessageInterval is the least time between updates to a message whose reason stays the same.
+	MessageInterval time.Duration
 }
 
 // DefaultOptions are the controller's defaults. New uses them for durations that are zero.
-var DefaultOptions = Options{MaxPlaceholders: 1000, BindBackoff: time.Minute, ScaleUpBackoff: time.Minute, AnswerTimeout: 15 * time.Second}
+var DefaultOptions = Options{
+	MaxPlaceholders: 1000, BindBackoff: time.Minute, ScaleUpBackoff: time.Minute, AnswerTimeout: 15 * time.Second, MessageInterval: time.Second,
+}
 
 // Engine holds all admission state. It is not safe for concurrent use.
 type Engine struct {
@@ -65,6 +69,7 @@ func New(options Options) *Engine {
 	options.BindBackoff = cmp.Or(options.BindBackoff, DefaultOptions.BindBackoff)
 	options.ScaleUpBackoff = cmp.Or(options.ScaleUpBackoff, DefaultOptions.ScaleUpBackoff)
 	options.AnswerTimeout = cmp.Or(options.AnswerTimeout, DefaultOptions.AnswerTimeout)
+	options.MessageInterval = cmp.Or(options.MessageInterval, DefaultOptions.MessageInterval)
 	s := newState(options)
 	local := newLocalMode(s)
 	return &Engine{state: s, local: local, kueue: newKueueMode(s), remote: newRemoteMode(s, local), census: census{}, treeStale: true}
@@ -87,7 +92,7 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 	if !e.warm {
 		return Output{DryRuns: s.shapes.takeDryRuns()}
 	}
-	if s.trigger.take(now) {
+	if s.trigger.isDue(now) {
 		newCycle(ctx, s).run(e.kueue, e.remote)
 		e.syncJobs()
 	}
@@ -116,10 +121,12 @@ func (e *Engine) refreshDerived() {
 			job.charge = nil
 			s.jobs.resync(job)
 		}
+		s.trigger.layout++
 		s.trigger.wakeAll()
 	}
 	if s.pools.stale {
 		s.pools.refresh(s.observed)
+		s.trigger.layout++
 		s.trigger.wakeAll()
 	}
 	e.kueue.workloads.refresh(e)
@@ -182,7 +189,8 @@ func (e *Engine) sync(job *jobState) {
 	s := e.state
 	job.clock = clock{now: s.now}
 	job.mode = e.modeOf(job)
-	job.findLivePods(s.observed)
+	job.findLivePods()
+	job.priceLivePods(s.observed)
 	job.mode.sync(job)
 	job.mode.account(job)
 	syncEvaluation(job, s.pending.Has(job))

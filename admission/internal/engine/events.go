@@ -2,6 +2,7 @@ package engine
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/pinning"
+	"github.com/gpugate/gpugate/admission/internal/placement"
+	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -44,8 +47,11 @@ func (e *Engine) observe(obj runtime.Object, exists bool) {
 		}
 	}
 
-	change := s.observed.update(obj, exists)
-	s.trigger.wakeIf(change.placement)
+	var change change
+	s.trigger.wakeIf(s.changeCluster(func(*placement.Cluster) { change = s.observed.update(obj, exists) }))
+	if _, isClaim := obj.(*resourcev1.ResourceClaim); change.placement && !isClaim {
+		s.trigger.layout++
+	}
 	s.pools.stale = s.pools.stale || change.pools
 	e.treeStale = e.treeStale || change.tree
 	for job := range s.jobs.byNode[change.node] {
@@ -53,6 +59,7 @@ func (e *Engine) observe(obj runtime.Object, exists bool) {
 	}
 	if change.concerns != nil {
 		s.jobs.resyncWhere(change.concerns)
+		s.trigger.wakeAll()
 	}
 }
 
@@ -62,6 +69,9 @@ func (e *Engine) SetJob(object *jobs.Job) {
 	if job.object == nil {
 		e.arrivals = append(e.arrivals, job)
 		job.deletedIn = 0
+	}
+	if job.object == nil || job.object.ResourceVersion != object.ResourceVersion {
+		job.panicked = ""
 	}
 	job.object = object
 	job.namespace = object.Namespace
@@ -108,15 +118,15 @@ func (e *Engine) observePod(pod *corev1.Pod, exists bool) {
 	}
 	isOurs := tracked.stamp != nil || pinning.IsGated(pod)
 	owner = cmp.Or(e.kueue.workloads.observePod(pod, exists && !isOurs), owner)
-	if exists {
-		s.trigger.wakeIf(s.observed.cluster.SetPod(pod, owner))
-	} else {
-		s.trigger.wakeIf(s.observed.cluster.Delete(pod))
-	}
+	e.updateLoad(pod, owner, exists)
 
 	if job, before := s.jobs.removePod(pod.UID); before != nil {
 		tracked.settled = before.settled
 		tracked.refused = before.refused
+		tracked.nodeLabels = before.nodeLabels
+		if job.isAdmitted() && !before.hasFailed() && (tracked.hasFailed() || !exists && !before.hasEnded()) {
+			job.admission.podFailures++
+		}
 		if tracked.stamp == nil && before.stamp != nil {
 			// The watch has not caught up with our write, or someone removed the stamp.
 			owner, isOurs = job.uid, true
@@ -128,6 +138,37 @@ func (e *Engine) observePod(pod *corev1.Pod, exists bool) {
 	if exists && isOurs && owner != "" {
 		s.jobs.addPod(owner, tracked)
 	}
+}
+
+// updateLoad gives a pod to the table of nodes, and wakes the jobs that this may help.
+func (e *Engine) updateLoad(pod *corev1.Pod, owner types.UID, exists bool) {
+	s := e.state
+	var changed bool
+	freed := s.changeCluster(func(cluster *placement.Cluster) {
+		if exists {
+			changed = cluster.SetPod(pod, owner)
+		} else {
+			changed = cluster.Delete(pod)
+		}
+	})
+	if job := s.jobs.byUID[owner]; changed && (job == nil || job.object == nil || job.object.Endless) {
+		s.trigger.layout++
+	}
+	switch {
+	case freed && usesDevices(pod):
+		s.trigger.wakeAll()
+	case freed:
+		s.trigger.wakeForHost()
+	case changed && s.hadHolders:
+		// The pod may have taken what was kept for a job, which then needs other nodes.
+		s.trigger.runCycle()
+	}
+}
+
+func usesDevices(pod *corev1.Pod) bool {
+	return len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {
+		return quota.HasAccelerator(v1alpha1.Usage{Resources: c.Resources.Requests}) || quota.HasAccelerator(v1alpha1.Usage{Resources: c.Resources.Limits})
+	})
 }
 
 // Written records that the Ticket of an Intent is stored.
@@ -151,20 +192,21 @@ func (e *Engine) Pinned(pod types.UID) {
 
 // SetRealPod takes the answer to a DryRun: a pod, or why it was refused.
 func (e *Engine) SetRealPod(key string, pod *corev1.Pod, refusal error, now time.Time) {
-	waiters, changed := e.state.shapes.answer(key, pod, refusal, now)
-	for _, job := range waiters {
+	for _, job := range e.state.shapes.answer(key, pod, refusal, now) {
 		if job.isAdmitted() {
 			e.state.jobs.resync(job)
 		}
 	}
-	e.state.trigger.wakeIf(changed)
+	e.state.trigger.runCycle()
 }
 
 // SetAnswer records what the autoscaler has said about a signal.
 func (e *Engine) SetAnswer(key string, answer scaleup.Answer) {
 	if pools := e.state.pools; pools.signals[key] != nil || !e.warm {
 		pools.answers[key] = answer.After(pools.answers[key])
-		e.state.trigger.wakeIf(answer.Final || !answer.RefusedSince.IsZero())
+		e.state.trigger.wakeIf(answer.Final || !answer.RefusedSince.IsZero() || pools.probe != nil)
+		pools.probe = nil
+		pools.heard = true
 	}
 }
 

@@ -92,14 +92,14 @@ func withoutQuota(spec *v1alpha1.QueueSpec) *quota.Queue {
 func (e *Engine) accountForTickets() {
 	s := e.state
 	for _, job := range s.jobs.takeUnsynced() {
-		job.findLivePods(s.observed)
+		job.findLivePods()
+		job.priceLivePods(s.observed)
 		s.account(job)
 		if !job.isAdmitted() {
 			continue
 		}
 		var expected []placement.Assignment
 		matches := matchPods(job.admission.assignments, job.live)
-		settle(s.observed.cluster, matches)
 		for _, m := range matches {
 			if m.pod == nil || !m.pod.settled {
 				expected = append(expected, placement.Assignment{PodSet: m.PodSet, Node: m.Node, Pod: podUsing(s.observed.cluster, job.namespace, m.Usage)})
@@ -150,10 +150,10 @@ func notesOn(o *outcome) (notes []string) {
 	if o.action == preempt || o.action == scaleUp && len(o.scaleUp.added) > 0 {
 		return append(notes, "once queued, "+o.describeWould()())
 	}
-	if o.scaleUp != nil {
-		return append(notes, o.scaleUp.remarks...)
+	if o.action == askAutoscaler {
+		return append(notes, o.scaleUp.refusal.describeRemarks()...)
 	}
-	return append(notes, o.misfit.remarks...)
+	return append(notes, o.misfit.describeRemarks()...)
 }
 
 // podUsing makes up a pod that takes as much as a Ticket says.

@@ -22,13 +22,14 @@ type growth struct {
 	// held has, by pool, the nodes that a placeholder stands for.
 	held map[string]map[string]scaleup.Domain
 	// signals are those of single jobs, and those of pools that are left as they were.
-	signals      map[string]*scaleup.Signal
-	placeholders int
-	awaiting     *quota.Ledger
+	signals  map[string]*scaleup.Signal
+	shares   *placeholderShares
+	awaiting *quota.Ledger
 }
 
-func newGrowth() *growth {
+func newGrowth(shares *placeholderShares) *growth {
 	return &growth{
+		shares:      shares,
 		assumed:     map[string]*corev1.Node{},
 		asked:       map[string]int{},
 		nextNewNode: map[string]int{},
@@ -54,7 +55,6 @@ func (g *growth) add(plan *scaleUpPlan, pods int) {
 	if plan.signal != nil {
 		g.signals[plan.signal.Key] = plan.signal
 	}
-	g.placeholders += plan.placeholders()
 }
 
 // scaleUpPlan is a plan that counts on nodes that are not usable yet.
@@ -72,8 +72,8 @@ type scaleUpPlan struct {
 	held   map[string]scaleup.Domain
 	signal *scaleup.Signal
 
-	// remarks say why no pool of a known shape would do.
-	remarks []string
+	// refusal says why no pool of a known shape would do.
+	refusal *fitError
 
 	startsAttempt bool
 	progress      ticket.Progress
@@ -111,10 +111,6 @@ func countNodes(assignments []placement.Assignment, tier placement.Tier) int {
 	return len(nodes)
 }
 
-func usesNode(assignments []placement.Assignment, node string) bool {
-	return slices.ContainsFunc(assignments, func(assignment placement.Assignment) bool { return assignment.Node == node })
-}
-
 func nodeNames(nodes []*corev1.Node) []string {
 	names := make([]string, len(nodes))
 	for i, node := range nodes {
@@ -122,4 +118,12 @@ func nodeNames(nodes []*corev1.Node) []string {
 	}
 	slices.Sort(names)
 	return names
+}
+
+func nodesOf(assignments []placement.Assignment) sets.Set[string] {
+	nodes := sets.New[string]()
+	for _, assignment := range assignments {
+		nodes.Insert(assignment.Node)
+	}
+	return nodes
 }

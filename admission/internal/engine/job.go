@@ -48,6 +48,11 @@ type jobState struct {
 
 	// standing is as of when the job was last queued.
 	standing standing
+	// effects and drained are from the job's last outcome.
+	effects effects
+	drained *drainedFit
+	// panicked says why the job's object, as it is now, could not be planned.
+	panicked string
 
 	remote  remoteState
 	counted censusKey

@@ -69,7 +69,7 @@ func TestAnAssignmentIsKeptForAReplacementPod(t *testing.T) {
 	w.settle()
 	w.jobs["job"].podLimit = new(0)
 	w.removePod(w.pods[0])
-	w.pass(5 * time.Minute)
+	w.pass(2 * time.Minute)
 	w.expect(noFit, "next")
 	equal(t, "used with no pod", w.used("default"), 8)
 

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gpugate/gpugate/admission/internal/kueue"
@@ -25,7 +26,10 @@ func (m *localMode) plan(p *planner) *outcome {
 	if o := p.precheck(); o != nil {
 		return o
 	}
-	return p.findCapacity()
+	o := p.findCapacity()
+	// Only the cluster and the ledger go into this outcome, and the trigger follows both.
+	o.repeats = o.action == noFit || o.action == reject || o.action == deferred
+	return o
 }
 
 func (m *localMode) commit(*cycle, *request, *outcome) {}
@@ -102,7 +106,7 @@ func (m *localMode) syncAdmitted(job *jobState) {
 	job.setStep(stepToRun(job.object, job.ticket.Status().Admission.ID))
 
 	matches := matchPods(a.assignments, job.live)
-	repriced := settle(m.observed.cluster, matches)
+	repriced := reprice(matches)
 	m.evictIfUnbound(job, matches)
 	if repriced && job.isAdmitted() {
 		m.evictIfOverQuota(job, assignmentsOf(matches))
@@ -125,7 +129,10 @@ func (m *localMode) syncAdmitted(job *jobState) {
 	}
 	if !job.hasScheduled() && job.isResumed() && job.allWereBound(matches) {
 		job.ticket.SetScheduled()
-		m.trigger.wakeAll()
+		// That may be what a queue with waitForPodsScheduled waits for.
+		if slices.ContainsFunc(m.tree.Resolve(a.path), func(queue *quota.Queue) bool { return queue.Spec.WaitForPodsScheduled }) {
+			m.trigger.runCycle()
+		}
 	}
 	m.evictIfPodsMissing(job, matches)
 	if job.isAdmitted() {
@@ -155,6 +162,8 @@ func (m *localMode) queueForMorePods(job *jobState) {
 	}
 	if _, err := termsOf(job.object); err != nil {
 		refused = invalid("%v", err)
+	} else if job.panicked != "" {
+		refused = invalid("%s", job.panicked)
 	}
 	if refused == nil {
 		m.enqueue(job, "")

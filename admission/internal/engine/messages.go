@@ -4,46 +4,46 @@ import (
 	"maps"
 
 	"k8s.io/klog/v2"
-
-	"github.com/gpugate/gpugate/admission/internal/pending"
 )
 
 // refreshedPerClass is how many jobs of a class get fresh messages. The rest keep
 // theirs until the reason changes, or a long queue would rewrite itself all day.
 const refreshedPerClass = 8
 
-// tell puts an outcome's reason on a job's Ticket.
-func (c *cycle) tell(job *jobState, class *classState, o *outcome) {
+// tell puts an outcome's reason on a job's Ticket, and reports whether the message is up to date too.
+func (c *cycle) tell(job *jobState, class *classState, o *outcome) (current bool) {
 	if o.reason == "" {
-		return
+		return true
 	}
 	class.untold.Delete(job)
 	job.lacksCapacity = o.action != reject
 	t := job.ticket
 	// Progress towards nodes is what people watch, and it changes seldom.
-	stale := c.refreshMessages || !t.Shows(o.reason) || o.scaleUp != nil && o.scaleUp.progress.Starting > 0
+	write := c.refreshMessages || !t.Shows(o.reason) || o.scaleUp != nil && o.scaleUp.progress.Starting > 0
 	if o.action != evaluated {
 		// The evaluation goes with the first real reason, by which a manager knows that it was heard.
 		t.RemoveEvaluation()
-	} else if before := t.Status().Evaluation; stale || before == nil || before.Verdict != o.verdict {
+	} else if before := t.Status().Evaluation; write || before == nil || before.Verdict != o.verdict {
 		t.SetEvaluation(o.verdict, o.message())
-		stale = true
+		write = true
 	}
-	if stale {
+	if write {
 		t.SetWaiting(o.reason, o.message())
 	}
+	return write
 }
 
-// tellClass gives the outcome of the round's head to the jobs behind it in its class.
-func (c *cycle) tellClass(round *pending.Round[*jobState, classState], o *outcome) {
-	if o.reason == "" {
-		return
-	}
+// tellClass gives the outcome of the round's head to the jobs behind it in its class, or
+// only to those that have joined since the last.
+func (c *cycle) tellClass(round *round, o *outcome, onlyUntold bool) {
 	_, class := round.Head()
 	state := &class.State
+	if o.reason == "" || onlyUntold && len(state.untold) == 0 {
+		return
+	}
 	var told int
 	for job := range round.Behind() {
-		if state.reason == o.reason && told >= refreshedPerClass {
+		if state.reason == o.reason && (onlyUntold || told >= refreshedPerClass) {
 			break
 		}
 		c.tell(job, state, o)

@@ -20,14 +20,18 @@ func (p *scaleUpPlanner) askAutoscaler() *outcome {
 		return nil
 	}
 	sc, found := p.scopeToMirror()
-	if !found {
+	mayAsk := p.scaleUpMethod() != v1alpha1.ScaleUpNone && !p.refusal.overQuota && !p.isUnanswered(sc.source())
+	if found && p.isUnanswered(sc.source()) && !p.refusal.overQuota {
+		p.refusal.remark("no node is asked for, because no autoscaler has answered")
+	}
+	if !found || !mayAsk && len(p.cycle.pools.starting)+len(p.cycle.growth.assumed) == 0 {
 		return nil
 	}
 	result := p.place(search{capacity: p.cycle.future, upTo: placement.Starting}, []scope{sc})
 	switch {
 	case result.Invalid != nil:
 		return rejectAsInvalid(result.Invalid.Error())
-	case !result.Fits && (p.refusal.overQuota || p.scaleUpMethod() == v1alpha1.ScaleUpNone):
+	case !result.Fits && !mayAsk:
 		return nil
 	}
 
@@ -54,7 +58,7 @@ func (p *scaleUpPlanner) askAutoscaler() *outcome {
 		}
 	}
 	plan.signal = p.mirrorSignal(mirror, plan, counts)
-	plan.remarks = p.refusal.remarks
+	plan.refusal = p.refusal
 
 	o := p.await(askAutoscaler, plan)
 	if o != nil && plan.unplanned > 0 {
@@ -63,6 +67,12 @@ func (p *scaleUpPlanner) askAutoscaler() *outcome {
 		o.verdict = v1alpha1.VerdictMayGrow
 	}
 	return o
+}
+
+// isUnanswered reports whether asking there is known to be of no use. A GPUPool is an
+// administrator's word that there is an autoscaler.
+func (p *planner) isUnanswered(source ticket.Source) bool {
+	return p.cycle.pools.probe != nil && source.Pool == "" && p.scaleUpMethod() == v1alpha1.ScaleUpPlaceholders
 }
 
 func (sc scope) source() ticket.Source {
@@ -86,7 +96,7 @@ func (p *scaleUpPlanner) scopeToMirror() (scope, bool) {
 			p.refusal.remark("the shape of pool %s is unknown", sc.pool.Name)
 		}
 		failure := p.job.ticket.FailureAt(sc.source())
-		if !p.isBackingOff(failure) {
+		if p.isUnanswered(sc.source()) || !p.isBackingOff(failure) {
 			return sc, true
 		}
 		p.noteFailure(failure)

@@ -88,6 +88,8 @@ func (m *model) actions() map[string]func() {
 		"edit a quota":  func() { m.editQueue(pick(m.roll, "org", "a", "b", "c")) },
 		"add a node":    m.addNode,
 		"lose a node":   func() { m.loseNode(pick(m.roll, m.nodes...)) },
+		"node returns":  m.registerAgain,
+		"pods refused":  onAnyJob(m.refusePodsForAWhile),
 		"change stock":  m.changeStock,
 		"restart":       func() { m.restart(); m.decided = maps.Clone(m.tickets) },
 		"wait":          func() { m.pass(time.Duration(m.roll(1, 900)) * time.Second) },
@@ -113,6 +115,15 @@ func (m *model) checkAtRest() {
 	m.pass(3 * time.Hour)
 	evictions := m.evictions()
 	m.pass(24 * time.Hour)
+	// A new engine plans every job afresh, so it shows any that the old one failed to wake.
+	running := len(m.pods)
+	m.restart()
+	m.decided = maps.Clone(m.tickets)
+	m.settle()
+	if len(m.pods) != running {
+		m.t.Fatalf("a restart started or stopped pods: %v", m.reasons())
+	}
+	m.pass(time.Hour)
 	// A job that the autoscaler is asked about goes on asking.
 	if m.evictions() != evictions || !m.next.IsZero() && m.signals == 0 {
 		m.t.Fatalf("the system does not come to rest: %v", m.reasons())
@@ -131,6 +142,30 @@ func (m *model) checkAtRest() {
 func (m *model) addNode() {
 	m.nodes = append(m.nodes, fmt.Sprint("node-", len(m.nodes)))
 	m.addNodes(pick(m.roll, 4, 8), nil, m.nodes[len(m.nodes)-1])
+}
+
+// registerAgain deletes a Node for a moment, while its pods run on.
+func (m *model) registerAgain() {
+	if node := m.objects["*v1.Node/"+pick(m.roll, m.nodes...)]; node != nil {
+		m.unset(node)
+		m.pass(3 * time.Second)
+		m.set(node)
+	}
+}
+
+func (m *model) refusePodsForAWhile(name string) {
+	job := m.jobs[name]
+	job.podLimit = new(0)
+	for _, pod := range slices.Clone(m.pods) {
+		if pod.job == job {
+			m.removePod(pod)
+		}
+	}
+	m.pass(15 * time.Minute)
+	if ticket := m.ticket(name); ticket.Status.Admission != nil && m.now.Sub(ticket.Status.Admission.AdmittedAt.Time) > 14*time.Minute {
+		m.t.Fatalf("job %s holds quota with no pod: %+v", name, ticket.Status)
+	}
+	job.podLimit = nil
 }
 
 func (m *model) changeStock() {
@@ -230,24 +265,21 @@ func (m *model) checkAdmissions(intents []engine.Intent) {
 		m.decided[intent.UID] = ticket
 	}
 
+	running := map[types.UID]int{}
+	for _, pod := range m.pods {
+		if pod.Spec.NodeName != "" {
+			running[pod.job.Ref.UID] += pod.job.gpus
+		}
+	}
 	used, planned := map[string]int{}, map[string][]pinning.StoredAssignment{}
 	for uid, ticket := range m.decided {
 		for _, assignment := range assignmentsOf(ticket) {
 			planned[assignment.Node] = append(planned[assignment.Node], assignment)
 		}
-		// Whichever writes land first, the stored Tickets must be within the limits too.
-		if stored := m.tickets[uid]; gpusOf(assignmentsOf(stored)) > gpusOf(assignmentsOf(ticket)) {
-			ticket = stored
-		}
-		used[ticket.Spec.Queue] += gpusOf(assignmentsOf(ticket))
-		used["org"] += gpusOf(assignmentsOf(ticket))
-	}
-	// Pods that outlive their admission count too.
-	for _, pod := range m.pods {
-		if m.objects["*v1.Node/"+pod.Spec.NodeName] != nil && assignmentsOf(m.decided[pod.job.Ref.UID]) == nil && assignmentsOf(m.tickets[pod.job.Ref.UID]) == nil {
-			used[pod.job.Queue] += pod.job.gpus
-			used["org"] += pod.job.gpus
-		}
+		// Whichever writes land first, the stored Tickets must be within the limits too, and so must what really runs.
+		gpus := max(gpusOf(assignmentsOf(ticket)), gpusOf(assignmentsOf(m.tickets[uid])), running[uid])
+		used[ticket.Spec.Queue] += gpus
+		used["org"] += gpus
 	}
 	for name := range grew {
 		if used[name] > m.limits[name] {

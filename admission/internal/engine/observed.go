@@ -157,6 +157,11 @@ func (o *observed) priorityClassOf(job *jobs.Job) (found *schedulingv1.PriorityC
 	return found
 }
 
+func (o *observed) neverPreempts(job *jobs.Job) bool {
+	class := o.priorityClassOf(job)
+	return class != nil && ptr.Deref(class.PreemptionPolicy, "") == corev1.PreemptNever
+}
+
 // put sets or deletes a map entry.
 func put[K comparable, V any](m map[K]V, key K, value V, exists bool) {
 	if exists {

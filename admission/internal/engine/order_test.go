@@ -241,7 +241,7 @@ func TestNothingIsDecidedWhileNothingChanges(t *testing.T) {
 func TestKeptNodesStayKeptAfterARestart(t *testing.T) {
 	w := newWorld(t, queue("default", scalingUp, func(s *v1alpha1.QueueSpec) { s.ScaleUp.Timeout = duration(time.Minute) }), queue("other"))
 	w.addNodes(8, nil, "a")
-	w.submit("blocker", 2)
+	w.submit("blocker", 2, inQueue("other"))
 	w.submit("whole", 8)
 	w.pass(11 * time.Minute)
 	w.submit("small", 1, inQueue("other"))

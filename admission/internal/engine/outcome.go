@@ -5,8 +5,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -52,6 +50,11 @@ type outcome struct {
 	forClass bool
 	// retryAt is when time alone may change the outcome, or zero.
 	retryAt time.Time
+	// repeats is true if planning again would give the same outcome, and commit nothing new, until
+	// an event helps. mindsHost is true if one that frees no device could.
+	repeats, mindsHost bool
+	// steps is the effort that the plan took.
+	steps int
 
 	// assignments are where the pods go or, with holds, what is kept from the jobs behind.
 	assignments []placement.Assignment
@@ -65,6 +68,9 @@ type outcome struct {
 	// starves is true when nodes or quota would help, and none are on their way.
 	starves     bool
 	reservation *reservation
+	drained     *drainedFit
+	// refusedPlaceholders counts those that the job wanted, and that the cap did not allow.
+	refusedPlaceholders int
 	// needsDryRun is true when only a fresh dry run stands in the way.
 	needsDryRun bool
 	// verdict is what the outcome is worth to a manager cluster.
@@ -72,6 +78,11 @@ type outcome struct {
 
 	forecast *kueueForecast
 	workers  *workerPlan
+}
+
+// summary drops all that refers to the cycle. Its message is the one on the job's Ticket.
+func (o *outcome) summary(job *jobState) *outcome {
+	return &outcome{action: o.action, reason: o.reason, message: says(job.ticket.WaitMessage()), retryAt: o.retryAt, mindsHost: o.mindsHost}
 }
 
 // says returns a message that is known already.
@@ -95,7 +106,7 @@ type fitError struct {
 	overQuota, beyondQuota bool
 
 	// remarks say why no node is asked for.
-	remarks []string
+	remarks []func() string
 	// poolRefused is true when a pool could hold the job's pods, but may not grow for them.
 	poolRefused bool
 	// backingOff is true when the message is that of the job's own failed scale-up.
@@ -116,11 +127,19 @@ func (e *fitError) becomeOverQuota(cause *fitError) {
 func (e *fitError) isFinal() bool { return e.invalid || e.timedOut }
 
 func (e *fitError) remark(format string, args ...any) {
-	e.remarks = append(e.remarks, fmt.Sprintf(format, args...))
+	e.remarks = append(e.remarks, func() string { return fmt.Sprintf(format, args...) })
+}
+
+func (e *fitError) describeRemarks() []string {
+	texts := make([]string, len(e.remarks))
+	for i, remark := range e.remarks {
+		texts[i] = remark()
+	}
+	return texts
 }
 
 func (e *fitError) text() string {
-	return strings.Join(append([]string{e.message()}, e.remarks...), "; ")
+	return strings.Join(append([]string{e.message()}, e.describeRemarks()...), "; ")
 }
 
 // outcome leaves the job waiting for this reason.
@@ -133,10 +152,7 @@ func (e *fitError) outcome() *outcome {
 }
 
 func describeAssignments(assignments []placement.Assignment) string {
-	nodes := sets.New[string]()
-	for _, assignment := range assignments {
-		nodes.Insert(assignment.Node)
-	}
+	nodes := nodesOf(assignments)
 	if len(nodes) == 1 {
 		return fmt.Sprintf("%s on node %s", plural(len(assignments), "pod"), assignments[0].Node)
 	}

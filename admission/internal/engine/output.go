@@ -29,6 +29,8 @@ type Output struct {
 	Outsiders []*jobs.Job
 	// Next is when to call Decide again even if nothing happens, or zero.
 	Next time.Time
+	// Panics counts the jobs whose planning panicked.
+	Panics int
 	// Changed is true when Report may have changed.
 	Changed bool
 }

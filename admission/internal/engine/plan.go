@@ -20,6 +20,9 @@ type planner struct {
 	*request
 	cycle *cycle
 	clock clock
+	// These are passed on in the outcome.
+	steps, refusedPlaceholders int
+	mindsHost                  bool
 }
 
 func (c *cycle) newPlanner(r *request) *planner {
@@ -28,15 +31,34 @@ func (c *cycle) newPlanner(r *request) *planner {
 
 // plan says what to do for a waiting job.
 func (c *cycle) plan(r *request) *outcome {
-	p := c.newPlanner(r)
+	var o *outcome
+	c.guard(r.job, func() { o = c.newPlanner(r).plan() })
+	if o == nil {
+		return &outcome{action: reject, reason: v1alpha1.ReasonInvalid, message: says(r.job.panicked)}
+	}
+	// A message may search too.
+	if describe := o.message; describe != nil {
+		o.message = sync.OnceValue(func() (message string) {
+			c.guard(r.job, func() { message = describe() })
+			return message
+		})
+	}
+	return o
+}
+
+func (p *planner) plan() *outcome {
 	o := p.job.mode.plan(p)
 	o = p.evaluate(o)
 	o = p.deferIfNotReady(o)
 	o.reservation = p.planReservation(o)
+
 	o.retryAt = p.clock.next
-	if o.message != nil {
-		o.message = sync.OnceValue(o.message)
-	}
+	o.steps = p.steps
+	o.refusedPlaceholders = p.refusedPlaceholders
+	o.forClass = o.forClass && !p.hasOwnClaims && p.job.panicked == ""
+	o.repeats = o.repeats && (o.forClass || p.job.standing.unique) && o.reservation == nil && o.refusedPlaceholders == 0 &&
+		!p.isStrict() && !p.job.isAdmitted() && (o.action != deferred || !p.job.isNominated())
+	o.mindsHost = p.mindsHost
 	return o
 }
 

@@ -22,12 +22,21 @@ type trackedPod struct {
 	pinned bool
 	// settled is true once the cluster's table counts the pod and its claims as load.
 	settled bool
+	// usage is what a settled pod really has, or nil until this version of it is priced.
+	usage *v1alpha1.Usage
+	// nodeLabels are the last that its node had.
+	nodeLabels map[string]string
 	// refused is true once the job has been told that the pod is too large for its assignment.
 	refused bool
 }
 
 func (p *trackedPod) hasEnded() bool {
 	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
+}
+
+// hasFailed counts a deletion as the Job controller does.
+func (p *trackedPod) hasFailed() bool {
+	return p.Status.Phase == corev1.PodFailed || p.DeletionTimestamp != nil && !p.hasEnded()
 }
 
 func (p *trackedPod) isBound() bool { return p.Spec.NodeName != "" }
@@ -57,12 +66,28 @@ func comparePods(a, b *trackedPod) int {
 	return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
 }
 
-func (job *jobState) findLivePods(observed *observed) {
+// findLivePods keeps a pod whose Node is gone, since the node may only be registering again.
+// If it is not, Kubernetes deletes the pod within a minute.
+func (job *jobState) findLivePods() {
 	job.live = slices.DeleteFunc(job.podsInOrder(), func(pod *trackedPod) bool {
-		return pod.stamp == nil || pod.hasEnded() ||
-			pod.isBound() && observed.nodes[pod.Spec.NodeName] == nil ||
-			pod.DeletionTimestamp != nil && job.clock.hasPassed(pod.DeletionTimestamp.Time)
+		return pod.stamp == nil || pod.hasEnded() || pod.DeletionTimestamp != nil && job.clock.hasPassed(pod.DeletionTimestamp.Time)
 	})
+}
+
+// priceLivePods finds out what each pod really has: by its own claims, and its present size.
+func (job *jobState) priceLivePods(observed *observed) {
+	for _, pod := range job.live {
+		if node := observed.nodes[pod.stamp.Node]; node != nil {
+			pod.nodeLabels = node.Labels
+		}
+		if pod.usage != nil {
+			continue
+		}
+		if usage, settled := observed.cluster.Settled(pod.Pod); settled {
+			pod.settled = true
+			pod.usage = &usage
+		}
+	}
 }
 
 // overduePods lists the pods that are still on their node past their deletion deadline.

@@ -42,13 +42,30 @@ type poolState struct {
 	// canRequest is true when the cluster serves ProvisioningRequests.
 	canRequest bool
 
+	// heard is true once an autoscaler has said anything. Until then, probe is set when a request
+	// has gone unanswered: it stands in for all, so that an autoscaler that appears is still found.
+	heard bool
+	probe *scaleup.Signal
+
+	shares *placeholderShares
 	// asked and awaiting are from the last cycle, for reports.
 	asked    map[string]int
 	awaiting *quota.Ledger
 }
 
-func newPoolState() *poolState {
-	return &poolState{stale: true, answers: map[string]scaleup.Answer{}, coolsUntil: map[ticket.Source]time.Time{}}
+func newPoolState(maxPlaceholders int) *poolState {
+	return &poolState{stale: true, answers: map[string]scaleup.Answer{}, coolsUntil: map[ticket.Source]time.Time{}, shares: &placeholderShares{limit: maxPlaceholders}}
+}
+
+// noteUnanswered records that no node came for a signal, which may be nil.
+func (s *poolState) noteUnanswered(signal *scaleup.Signal) {
+	if s.heard || s.probe != nil || signal == nil || signal.Request != nil {
+		return
+	}
+	// Launchers come first, and may fit on a node that there is.
+	group := signal.Groups[len(signal.Groups)-1]
+	group.Count = 1
+	s.probe = &scaleup.Signal{Key: scaleup.JobKey("probe"), Groups: []scaleup.Group{group}}
 }
 
 func (s *poolState) get(name string) *scaleup.Pool {
@@ -97,6 +114,10 @@ func (s *poolState) refreshMembers(cluster *placement.Cluster) {
 			s.members = slices.Delete(s.members, i, i+1)
 		}
 		if node, state := cluster.Node(name); node != nil {
+			if !known {
+				// An autoscaler that writes no events may have added it.
+				s.probe = nil
+			}
 			s.members = slices.Insert(s.members, i, scaleup.NewMember(node, state, cluster.LocalSlices(name)))
 		}
 	}
@@ -134,7 +155,10 @@ func (s *poolState) findUnusableNodes(classifier nodestate.Classifier) {
 }
 
 // publish takes over what a cycle asked for, and returns the signals that changed.
-func (s *poolState) publish(g *growth) map[string]*scaleup.Signal {
+func (s *poolState) publish(g *growth, jobsWait bool) map[string]*scaleup.Signal {
+	if s.probe != nil && jobsWait {
+		g.signals[s.probe.Key] = s.probe
+	}
 	for name, held := range g.held {
 		if key := scaleup.PoolKey(name); len(held) > 0 && g.signals[key] == nil {
 			g.signals[key] = s.poolSignal(s.get(name), held)
@@ -153,6 +177,7 @@ func (s *poolState) publish(g *growth) map[string]*scaleup.Signal {
 		}
 	}
 	s.signals = g.signals
+	s.shares = g.shares
 	s.asked = g.asked
 	s.awaiting = g.awaiting
 	return changed

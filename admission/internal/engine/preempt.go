@@ -18,7 +18,7 @@ type preemptor struct{ *planner }
 
 func (p *planner) mayPreempt() bool {
 	policy := p.queue.Spec.Preemption
-	return !p.job.isAdmitted() && (policy.WithinQueue || policy.Reclaim)
+	return !p.job.isAdmitted() && (policy.WithinQueue || policy.Reclaim) && !p.cycle.observed.neverPreempts(p.job.object)
 }
 
 // preempt finds the fewest and cheapest jobs whose eviction makes this one fit, or returns nil.
@@ -31,7 +31,9 @@ func (p preemptor) preempt(s search, scopes []scope, misfit *fitError) *outcome 
 	if len(borrowers)+len(own) == 0 {
 		return nil
 	}
-	s.capacity = s.without(leaving)
+	if len(leaving) > 0 {
+		s.capacity = s.without(leaving)
+	}
 
 	var victims []*jobState
 	var assignments []placement.Assignment

@@ -15,12 +15,14 @@ type classState struct {
 	// reason is the last one that the whole class was given, and untold are the jobs that have joined since.
 	reason string
 	untold sets.Set[*jobState]
+	// sleep is set while the class need not be planned again.
+	sleep *sleep
 }
 
 // standing is the part of a job's position that a cycle can change.
 type standing struct {
-	urgency   pending.Urgency
-	nominated bool
+	urgency    pending.Urgency
+	nomination pending.Nomination
 	// unique is true for a job with a history of its own, which makes it a class of its own.
 	unique bool
 	// refused is true if the API server has refused one of the job's pod templates.
@@ -29,8 +31,14 @@ type standing struct {
 
 func (s *state) standingOf(job *jobState) standing {
 	status := job.ticket.Status()
-	st := standing{nominated: job.isNominated(), refused: s.shapes.refusalOf(job.object) != nil}
-	st.unique = st.nominated || job.isAdmitted() || job.evaluation() != notEvaluated ||
+	st := standing{refused: s.shapes.refusalOf(job.object) != nil}
+	if job.isNominated() {
+		st.nomination = pending.Waiting
+	}
+	if attempt := job.ticket.Attempt(); attempt != nil && attempt.Joined > 0 {
+		st.nomination = pending.Arriving
+	}
+	st.unique = job.isNominated() || job.isAdmitted() || job.evaluation() != notEvaluated ||
 		status.Evaluation != nil || status.Dispatch != nil || status.ScaleUp != nil || len(job.ticket.Evictions().AvoidNodes) > 0
 	switch {
 	case job.phase() == recovering:
@@ -68,26 +76,41 @@ func classKey(job *jobState, st standing) string {
 func (s *state) enqueue(job *jobState, modeKey string) {
 	job.standing = s.standingOf(job)
 	at := pending.Position{
-		Queue:     job.ticket.Queue(),
-		Class:     classKey(job, job.standing) + modeKey,
-		Rank:      pending.Rank{Urgency: job.standing.urgency, Priority: job.ticket.Priority(), QueuedAt: job.ticket.QueuedAt(), UID: job.uid},
-		Nominated: job.standing.nominated,
+		Queue:      job.ticket.Queue(),
+		Class:      classKey(job, job.standing) + modeKey,
+		Rank:       pending.Rank{Urgency: job.standing.urgency, Priority: job.ticket.Priority(), QueuedAt: job.ticket.QueuedAt(), UID: job.uid},
+		Nomination: job.standing.nomination,
 	}
-	if before, class := s.pending.Get(job); class != nil && before == at {
+	before, old := s.pending.Get(job)
+	if old != nil && before == at {
 		return
 	}
-	s.removeFromPending(job)
+	if old != nil {
+		old.State.untold.Delete(job)
+		// A job that keeps something may now come after those that it kept it from.
+		s.trigger.wakeIf(job.effects != effects{})
+	}
+	job.drained = nil
 	class := &s.pending.Put(job, at).State
 	if class.untold == nil {
 		class.untold = sets.New[*jobState]()
 	}
 	class.untold.Insert(job)
-	s.trigger.wakeAll()
+	s.trigger.runCycle()
 }
 
 // dequeue also ends whatever was being done to make capacity for the job.
 func (s *state) dequeue(job *jobState) {
-	s.removeFromPending(job)
+	if _, class := s.pending.Get(job); class != nil {
+		class.State.untold.Delete(job)
+		s.pending.Remove(job)
+		// The next job of its class may differ in its priority, and has not been planned.
+		if !job.isAdmitted() {
+			s.trigger.runCycle()
+		}
+	}
+	s.setEffects(job, effects{})
+	job.drained = nil
 	if job.ticket != nil {
 		job.ticket.SetReserving(false)
 		job.ticket.SetPreempting(false)
@@ -95,10 +118,8 @@ func (s *state) dequeue(job *jobState) {
 	}
 }
 
-func (s *state) removeFromPending(job *jobState) {
-	if _, class := s.pending.Get(job); class != nil {
-		class.State.untold.Delete(job)
-		s.pending.Remove(job)
-		s.trigger.wakeAll()
-	}
+// setEffects wakes the waiting jobs if one of them keeps less from the others than before.
+func (s *state) setEffects(job *jobState, next effects) {
+	s.trigger.wakeIf(job.effects.endedSome(next))
+	job.effects = next
 }

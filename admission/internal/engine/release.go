@@ -13,6 +13,8 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
+const outgrownMessage = "it asks for more devices than the job was admitted with"
+
 // releaser lets gated pods onto their nodes.
 type releaser struct {
 	*state
@@ -56,13 +58,14 @@ func (r *releaser) release(job *jobState, matches []match) {
 		}
 		gated[m.PodSet] = gated[m.PodSet][1:]
 		pod.stamp = &v1alpha1.Stamp{Job: job.uid, PodSet: m.PodSet, Queues: job.admission.path, Node: m.Node, Usage: m.Usage, ReleasedAt: metav1.NewTime(r.now)}
+		pod.nodeLabels = r.observed.labelsOfNode(m.Node)
 		m.pod = pod
 		released = true
 		r.noteInFlight(job, pod)
 	}
 	if released {
 		job.admission.progressAt = r.now
-		job.findLivePods(r.observed)
+		job.findLivePods()
 		job.clock.wakeAt(r.now.Add(r.timeoutsFor(job).bind))
 		job.ticket.Touch()
 	}
@@ -77,13 +80,13 @@ func (r *releaser) skipUnready(job *jobState, pods []*trackedPod, planned v1alph
 			continue
 		}
 		// A pod whose claims cannot be resolved is left to the bind timeout.
-		needs, err := r.observed.cluster.Needs(placement.NewPod(pod.Pod))
+		needs, err := r.observed.cluster.Needs(r.observed.cluster.WithClaimsOf(placement.NewPod(pod.Pod), pod.Pod))
 		if err != nil || !quota.HasMoreAccelerators(needs.Least, planned) {
 			return pods[i:]
 		}
 		if !pod.refused {
 			pod.refused = true
-			job.ticket.Record(Event{Reason: v1alpha1.ReasonInvalid, Message: fmt.Sprintf("pod %s stays gated: it asks for more devices than the job was admitted with", pod.Name)})
+			job.ticket.Record(Event{Reason: v1alpha1.ReasonInvalid, Message: fmt.Sprintf("pod %s stays gated: %s", pod.Name, outgrownMessage)})
 		}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -24,6 +25,8 @@ type request struct {
 	shapes []*shape
 	// invalid says why the job cannot be judged.
 	invalid error
+	// hasOwnClaims is true if a pod's claims are no longer what their template says.
+	hasOwnClaims bool
 }
 
 // newRequest prepares a job that is valid.
@@ -42,6 +45,10 @@ func (s *state) newRequest(job *jobState, queue *quota.Queue) *request {
 			continue
 		}
 		shape := s.shapes.get(job.namespace, set, s.now)
+		if own := s.ownShape(job, set, shape); own != nil {
+			shape = own
+			r.hasOwnClaims = true
+		}
 		needs, err := needsOf(shape.pod)
 		if err != nil {
 			r.invalid = cmp.Or(r.invalid, err)
@@ -56,6 +63,28 @@ func (s *state) newRequest(job *jobState, queue *quota.Queue) *request {
 		r.podSets[0].Min = 1
 	}
 	return r
+}
+
+// ownShape returns the shape of a plain pod whose claims were made from a template that
+// has changed since, and otherwise nil.
+func (s *state) ownShape(job *jobState, set *jobs.PodSet, shared *shape) *shape {
+	if !set.Real || len(set.Template.Spec.ResourceClaims) == 0 {
+		return nil
+	}
+	for _, pod := range job.podsInOrder() {
+		if pod.podSet != set.Name || !pod.awaitsRelease() {
+			continue
+		}
+		if own := s.observed.cluster.WithClaimsOf(shared.pod, pod.Pod); own != shared.pod {
+			return &shape{pod: own, isReal: true, answered: true, freshUntil: shared.freshUntil}
+		}
+	}
+	return nil
+}
+
+// isStrict reports whether a job of this queue may keep others from passing it.
+func (r *request) isStrict() bool {
+	return r.queue.Spec.Policy == v1alpha1.PolicyBlock || slices.ContainsFunc(r.queue.Path, func(queue *quota.Queue) bool { return queue.Spec.WaitForPodsScheduled })
 }
 
 // isKnown reports whether a shape can be judged. A running job's own pods may use up the

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,14 +12,32 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/quota"
 )
 
+// shortLimit is the longest limit of a job that may use reserved nodes while nobody knows when they will be free.
+const shortLimit = 10 * time.Minute
+
 // reservation keeps nodes for a job as they drain.
 type reservation struct {
-	job         *jobState
+	job     *jobState
+	drained *drainedFit
+	// wanted is what the job would be charged, and quota is what of that would still be
+	// lacking once the jobs on its nodes have ended.
+	wanted *quota.Charge
+	quota  quota.Amounts
+	// freeAt is the last deadline of those jobs, and openEnded is true if one has none.
+	freeAt    time.Time
+	openEnded bool
+}
+
+// drainedFit is where a job would go once all jobs that can be expected to end have. If it
+// does not fit even then, it never will.
+type drainedFit struct {
+	fits        bool
 	assignments []placement.Assignment
-	// wanted is what the job would be charged, and quota what is kept for it, which may be nil.
-	wanted, quota *quota.Charge
-	// freeAt is the last deadline of the jobs on those nodes, or zero if none has one.
-	freeAt time.Time
+	// layout and answers are the trigger's and the shapes' when it was worked out.
+	layout  uint64
+	answers int
+	// behindHolder is true if something was kept for another job then.
+	behindHolder bool
 }
 
 // planReservation returns a reservation for the first job of a queue that has starved
@@ -29,33 +48,61 @@ func (p *planner) planReservation(o *outcome) *reservation {
 		!p.clock.hasPassed(p.job.ticket.WaitingSince().Add(p.timeouts.reserveAfter)) {
 		return nil
 	}
-	// If the job does not fit even without all that can be expected to end, it never will.
-	drained := search{rank: func(node *corev1.Node) int { return len(c.jobs.byNode[node.Name]) }}
-	drained.ledger = quota.NewLedger()
-	drained.view = c.present.view.Without(func(owner types.UID) bool {
-		job := c.jobs.byUID[owner]
-		return job == p.job || job != nil && (c.jobs.leaving.Has(job) || job.isAdmitted() && !job.object.Endless)
-	})
-	assignments, misfit := p.fit(drained, p.scopes())
-	if misfit != nil {
+	o.drained = p.fitDrained()
+	if !o.drained.fits {
 		return nil
 	}
 
-	r := &reservation{job: p.job, assignments: assignments, wanted: c.chargeOf(p.request, assignments)}
-	for _, assignment := range assignments {
-		for job := range c.jobs.byNode[assignment.Node] {
+	r := &reservation{job: p.job, drained: o.drained, wanted: c.chargeOf(p.request, o.drained.assignments)}
+	blockers := sets.New[*jobState]()
+	for _, assignment := range o.drained.assignments {
+		maps.Copy(blockers, c.jobs.byNode[assignment.Node])
+	}
+	var freed []*quota.Charge
+	for job := range blockers {
+		if p.willEnd(job) {
+			freed = append(freed, job.charge)
 			r.freeAt = latest(r.freeAt, job.endsBy())
+			r.openEnded = r.openEnded || job.isAdmitted() && job.endsBy().IsZero()
 		}
 	}
-	if o.scaleUp == nil && o.misfit.overQuota {
-		r.quota = r.wanted
-	}
+	r.quota = quota.Lacking(r.wanted, freed)
 	return r
 }
 
-// available returns the capacity that the job may be admitted into. It may have what is
-// reserved for another if it must end before those nodes are due to be free, or if it is
-// within its guarantee and the other would borrow.
+func (p *planner) willEnd(job *jobState) bool {
+	return p.cycle.jobs.leaving.Has(job) || job.isAdmitted() && !job.object.Endless
+}
+
+// fitDrained goes by the last answer for as long as the drained cluster is the same. So
+// the same nodes go on draining.
+func (p *planner) fitDrained() *drainedFit {
+	c := p.cycle
+	d := &drainedFit{layout: c.trigger.layout, answers: countAnswers(p.shapes), behindHolder: c.holders > 0}
+	if last := p.job.drained; last != nil && last.layout == d.layout && last.answers == d.answers && !last.behindHolder && !d.behindHolder {
+		return last
+	}
+	s := search{rank: func(node *corev1.Node) int { return len(c.jobs.byNode[node.Name]) }}
+	s.ledger = quota.NewLedger()
+	s.view = c.present.view.Without(func(owner types.UID) bool {
+		job := c.jobs.byUID[owner]
+		return job == p.job || job != nil && p.willEnd(job)
+	})
+	assignments, misfit := p.fit(s, p.scopes())
+	d.assignments = assignments
+	d.fits = misfit == nil
+	return d
+}
+
+// yieldsTo reports whether a job may use what is reserved: it is within its guarantee and
+// the other would borrow, or it will not delay the other by much.
+func (r *reservation) yieldsTo(p *planner, wanted *quota.Charge) bool {
+	limit := p.job.object.Deadline
+	isShort := limit > 0 && (!p.clock.now.Add(limit).After(r.freeAt) || r.openEnded && limit <= shortLimit)
+	return isShort || p.cycle.ledger.Outranks(wanted, r.wanted)
+}
+
+// available returns the capacity that the job may be admitted into.
 func (p *planner) available() capacity {
 	c := p.cycle
 	if p.job.isAdmitted() {
@@ -67,12 +114,11 @@ func (p *planner) available() capacity {
 		return c.present
 	}
 	ledger, yielding := c.present.ledger.Fork(), sets.New[types.UID]()
-	wanted, limit := p.likely(fewestPods), p.job.object.Deadline
+	wanted := p.likely(fewestPods)
 	for _, r := range c.reservations {
-		endsInTime := limit > 0 && !c.now.Add(limit).After(r.freeAt)
-		if endsInTime || c.ledger.Outranks(wanted, r.wanted) {
+		if r.yieldsTo(p, wanted) {
 			yielding.Insert(r.job.uid)
-			ledger.Remove(r.quota)
+			ledger.Release(r.quota)
 		}
 	}
 	if len(yielding) == 0 {

@@ -15,6 +15,9 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
+// maxNodesTried bounds the new nodes that a job is tried on only to say why it cannot have them.
+const maxNodesTried = 128
+
 // scaleUpPlanner looks for nodes that could be added for a job.
 type scaleUpPlanner struct {
 	*planner
@@ -47,7 +50,7 @@ func (p *scaleUpPlanner) growPool() *outcome {
 	if p.misfit.beyondQuota {
 		return nil
 	}
-	if failed := p.attempt.failIfOver(); failed != nil {
+	if failed := p.attempt.failIfOver(); failed != nil && !p.isUnanswered(ticket.Source{Pool: p.job.ticket.Attempt().Pool}) {
 		return failed
 	}
 	options := p.options()
@@ -81,6 +84,9 @@ func (p *scaleUpPlanner) await(action action, plan *scaleUpPlan) *outcome {
 	o, remark := p.attempt.await(action, plan)
 	if o == nil {
 		p.refusal.remark("%s", remark)
+		if count := plan.placeholders(); count <= p.cycle.options.MaxPlaceholders {
+			p.refusedPlaceholders = count
+		}
 		return nil
 	}
 	o.misfit = p.misfit
@@ -164,9 +170,10 @@ func (p *scaleUpPlanner) planAt(at option, mayBuy bool, refusal *fitError) *scal
 	if mayBuy && !cooling {
 		room = pool.Room(p.cycle.growth.asked[pool.Name], p.podCount())
 	}
-	result, offered := p.placeWithNewNodes(at, room)
+	result := p.placeWithNewNodes(at, room, false)
 	if result.Fits {
-		added := slices.DeleteFunc(offered, func(node placement.Assumed) bool { return !usesNode(result.Assignments, node.Node.Name) })
+		used := nodesOf(result.Assignments)
+		added := slices.DeleteFunc(p.newNodes(at, room), func(node placement.Assumed) bool { return !used.Has(node.Node.Name) })
 		return &scaleUpPlan{source: at.source(), assignments: result.Assignments, added: added}
 	}
 	if !mayBuy {
@@ -174,46 +181,52 @@ func (p *scaleUpPlanner) planAt(at option, mayBuy bool, refusal *fitError) *scal
 	}
 
 	// See whether only the pool's size or its cooling down stands in the way.
-	if room < p.podCount() {
-		result, offered = p.placeWithNewNodes(at, p.podCount())
+	offered := min(p.podCount(), room+maxNodesTried)
+	if offered > room {
+		result = p.placeWithNewNodes(at, offered, true)
 	}
+	needed := countNodes(result.Assignments, placement.New)
+	wantsMore := !result.Fits && offered < p.podCount() && needed >= offered
 	switch {
-	case result.Fits && cooling:
+	case cooling && (result.Fits || wantsMore):
 		p.clock.wakeAt(coolsUntil)
 		refusal.remark("pool %s is cooling down after it failed to deliver nodes", pool.Name)
 	case result.Fits:
 		refusal.remark("pool %s would need %s, and its maxNodes of %d leaves room for %d",
-			pool.Name, plural(countNodes(result.Assignments, placement.New), "more node"), *pool.Spec.MaxNodes, room)
+			pool.Name, plural(needed, "more node"), *pool.Spec.MaxNodes, room)
+	case wantsMore:
+		refusal.remark("pool %s would need over %s, and its maxNodes of %d leaves room for %d", pool.Name, plural(needed, "more node"), *pool.Spec.MaxNodes, room)
 	case result.Invalid != nil:
 		refusal.remark("the job cannot be judged on a new node of pool %s: %v", pool.Name, result.Invalid)
 		return nil
 	case result.OverLimit != "":
 		refusal.becomeOverQuota(p.overQuota(p.queue.ByLimit(result.OverLimit), p.cycle.future.ledger))
 	default:
-		refusal.remark("%s", p.whyNotOnNewNodes(at, result, offered))
+		refusal.remarks = append(refusal.remarks, func() string { return p.whyNotOnNewNodes(at, result, p.newNodes(at, offered)) })
 		return nil
 	}
 	refusal.poolRefused = true
 	return nil
 }
 
-func (p *scaleUpPlanner) placeWithNewNodes(at option, count int) (*placement.Result, []placement.Assumed) {
-	s := search{capacity: p.cycle.future, upTo: placement.New}
+func (p *scaleUpPlanner) placeWithNewNodes(at option, count int, onlyToExplain bool) *placement.Result {
+	s := search{capacity: p.cycle.future, upTo: placement.New, newNodes: count, newDomain: at.domain, onlyToExplain: onlyToExplain}
 	if p.scaleUpMethod() == v1alpha1.ScaleUpNone {
 		s.upTo = placement.Starting
 	}
 	if at.domain.Label == p.sameLabel() {
 		s.domain = at.domain.Value
 	}
-	offered := make([]placement.Assumed, count)
-	if count > 0 {
-		s.view = s.view.Fork()
+	return p.placeIn(s, at.scope)
+}
+
+// newNodes returns the next nodes that could be added there.
+func (p *planner) newNodes(at option, count int) []placement.Assumed {
+	nodes := make([]placement.Assumed, count)
+	for i := range nodes {
+		nodes[i] = at.scope.pool.NewNode(p.cycle.growth.nextNewNode[at.scope.pool.Name]+i, at.domain)
 	}
-	for i := range offered {
-		offered[i] = at.scope.pool.NewNode(p.cycle.growth.nextNewNode[at.scope.pool.Name]+i, at.domain)
-		s.view.Assume(offered[i])
-	}
-	return p.place(s, []scope{at.scope}), offered
+	return nodes
 }
 
 func (p *scaleUpPlanner) whyNotOnNewNodes(at option, result *placement.Result, offered []placement.Assumed) string {
@@ -221,7 +234,8 @@ func (p *scaleUpPlanner) whyNotOnNewNodes(at option, result *placement.Result, o
 	if _, has := pool.NewNode(0, at.domain).Node.Labels[p.requireSame]; p.requireSame != "" && !has {
 		return fmt.Sprintf("pool %s does not say which %s its new nodes have: list the values in its spec.domains", pool.Name, p.requireSame)
 	}
-	if i := slices.IndexFunc(offered, func(node placement.Assumed) bool { return !usesNode(result.Assignments, node.Node.Name) }); i >= 0 {
+	used := nodesOf(result.Assignments)
+	if i := slices.IndexFunc(offered, func(node placement.Assumed) bool { return !used.Has(node.Node.Name) }); i >= 0 {
 		if why := result.WhyNot(offered[i].Node.Name); why != "" {
 			return fmt.Sprintf("a new node of pool %s would not help: it %s", pool.Name, why)
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -41,6 +42,24 @@ type search struct {
 	// domain, if set, is the value of the job's require-same or prefer-same label.
 	domain string
 	rank   func(*corev1.Node) int
+	// newNodes of the scope's pool, in newDomain, are added to the view.
+	newNodes  int
+	newDomain scaleup.Domain
+	// onlyToExplain is true if the assignments will not be used.
+	onlyToExplain bool
+}
+
+// searchKey is equal for searches that differ at most in their quotas.
+type searchKey struct {
+	view                            *placement.View
+	pod                             *placement.Pod
+	count, min, newNodes            int
+	scope                           scope
+	upTo                            placement.Tier
+	requireSame, preferSame, domain string
+	newDomain                       scaleup.Domain
+	scaleUpTimeout                  time.Duration
+	onlyToExplain                   bool
 }
 
 // scope is a set of nodes that one gang may span.
@@ -120,7 +139,7 @@ func (p *planner) overQuota(q *quota.Quota, ledger *quota.Ledger) *fitError {
 	message := func() string {
 		text := fmt.Sprintf("quota %s of queue %s has no room: %s of %s are in use", q.Name, q.Queue.Name, q.Format(used), q.Format(q.Max))
 		if booked > used {
-			text += fmt.Sprintf(", and %s are for jobs ahead that wait for nodes", q.Format(booked-used))
+			text += fmt.Sprintf(", and %s are %s", q.Format(booked-used), p.describeHolders(q))
 		}
 		switch needed := ledger.Cost(q, p.likely(fewestPods)); {
 		case needed > q.Max:
@@ -135,10 +154,20 @@ func (p *planner) overQuota(q *quota.Quota, ledger *quota.Ledger) *fitError {
 	return &fitError{reason: v1alpha1.ReasonQuotaExceeded, message: message, overQuota: true}
 }
 
+// describeHolders says what quota that is neither free nor in use is for.
+func (p *planner) describeHolders(q *quota.Quota) string {
+	for _, r := range p.cycle.reservations {
+		if r.quota[q] > 0 {
+			return "kept for job " + r.job.name()
+		}
+	}
+	return "for jobs ahead that wait for nodes"
+}
+
 // place tries each scope in turn. If none fits it returns the nearest miss.
 func (p *planner) place(s search, scopes []scope) *placement.Result {
-	request := p.placementRequest(s)
 	if len(scopes) == 0 {
+		request := p.placementRequest(s)
 		request.Eligible = func(*corev1.Node, placement.Tier, *placement.Pod) string {
 			return fmt.Sprintf("are outside the queue's pools %v, none of which exists", p.queue.Spec.Pools)
 		}
@@ -146,8 +175,7 @@ func (p *planner) place(s search, scopes []scope) *placement.Result {
 	}
 	var best *placement.Result
 	for _, sc := range scopes {
-		request.Eligible = p.eligibility(s, sc)
-		result := s.view.Place(p.cycle.ctx, request)
+		result := p.placeIn(s, sc)
 		if result.Fits {
 			return result
 		}
@@ -156,6 +184,42 @@ func (p *planner) place(s search, scopes []scope) *placement.Result {
 		}
 	}
 	return best
+}
+
+func (p *planner) placeIn(s search, sc scope) *placement.Result {
+	key, shared := p.keyOf(s, sc)
+	result := p.cycle.misfits[key]
+	if result == nil {
+		if s.newNodes > 0 {
+			s.view = s.view.Fork()
+			for _, node := range p.newNodes(option{scope: sc, domain: s.newDomain}, s.newNodes) {
+				s.view.Assume(node)
+			}
+		}
+		request := p.placementRequest(s)
+		request.Eligible = p.eligibility(s, sc)
+		result = s.view.Place(p.cycle.ctx, request)
+		p.steps += result.Steps
+	}
+	if shared && (!result.Fits || s.onlyToExplain) && result.OverLimit == "" {
+		p.cycle.misfits[key] = result
+	}
+	p.mindsHost = p.mindsHost || result.LacksHostCapacity
+	return result
+}
+
+// keyOf reports false for a search that depends on more than its key could say.
+func (p *planner) keyOf(s search, sc scope) (key searchKey, shared bool) {
+	isCycleView := s.view == p.cycle.present.view || s.view == p.cycle.future.view
+	if !isCycleView || len(p.podSets) != 1 || p.job.standing.unique || s.rank != nil || s.guarantor != nil {
+		return searchKey{}, false
+	}
+	set := p.podSets[0]
+	return searchKey{
+		view: s.view, pod: set.Pod, count: set.Count, min: set.Min, newNodes: s.newNodes, scope: sc, upTo: s.upTo,
+		requireSame: p.requireSame, preferSame: p.preferSame, domain: s.domain, newDomain: s.newDomain,
+		scaleUpTimeout: p.timeouts.scaleUp, onlyToExplain: s.onlyToExplain,
+	}, true
 }
 
 func isMoreTelling(a, b *placement.Result) bool {

@@ -29,8 +29,9 @@ type shape struct {
 	// pod is the bare template until a dry run has succeeded.
 	pod    *placement.Pod
 	isReal bool
-	// answered is true once any dry run has returned.
+	// answered is true once any dry run has returned, and answers counts those that could change an outcome.
 	answered   bool
+	answers    int
 	freshUntil time.Time
 	// askedAt is set while a dry run is under way.
 	askedAt time.Time
@@ -131,20 +132,21 @@ func (c *shapeCache) takeDryRuns() []DryRun {
 }
 
 // answer records the result of a dry run, and returns the jobs that awaited it.
-func (c *shapeCache) answer(key string, pod *corev1.Pod, err error, now time.Time) (waiters []*jobState, known bool) {
+func (c *shapeCache) answer(key string, pod *corev1.Pod, err error, now time.Time) (waiters []*jobState) {
 	s := c.asking[key]
 	if s == nil {
-		return nil, false
+		return nil
 	}
 	delete(c.asking, key)
 	waiters = s.waiters
 	s.waiters = nil
 	s.askedAt = time.Time{}
 	s.answered = true
+	s.answers++
 	if err != nil {
 		count := cmp.Or(c.refusals[key], &podRefusal{}).count + 1
 		c.refusals[key] = &podRefusal{message: err.Error(), count: count, retryAt: now.Add(backoff(firstDryRunRetry, lastDryRunRetry, count))}
-		return waiters, true
+		return waiters
 	}
 	delete(c.refusals, key)
 	s.isReal = true
@@ -153,7 +155,7 @@ func (c *shapeCache) answer(key string, pod *corev1.Pod, err error, now time.Tim
 	if current := placement.NewPod(pod); !schedulesAlike(s.pod.Object(), current.Object()) {
 		s.pod = current
 	}
-	return waiters, true
+	return waiters
 }
 
 // dropUnused must follow a cycle, which uses the shapes of all waiting jobs and retries their refusals.

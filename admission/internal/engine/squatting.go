@@ -2,7 +2,10 @@ package engine
 
 import (
 	"fmt"
+	"slices"
+	"time"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpugate/gpugate/admission/internal/pinning"
@@ -60,20 +63,85 @@ func (m *localMode) evictIfOverQuota(job *jobState, repriced []pinning.StoredAss
 	}
 }
 
-// evictIfPodsMissing ends an admission whose pods never appear, as when a
-// ResourceQuota has room for only some. Once they have all been bound, a gap is the
-// job's own business, such as the back-off after a failure.
+// The Job controller waits this long before it replaces a failed pod, twice as long for each further one.
+const firstPodBackoff, lastPodBackoff = 10 * time.Second, 10 * time.Minute
+
+// evictIfPodsMissing ends an admission whose pods cannot be made or released, as when a
+// ResourceQuota has room for only some.
 func (m *localMode) evictIfPodsMissing(job *jobState, matches []match) {
-	if job.hasScheduled() {
+	a, missing := job.admission, job.countMissingPods(matches)
+	if missing == 0 {
+		a.missingSince = time.Time{}
 		return
 	}
-	var missing int
+	timeout, since := m.timeoutsFor(job).bind, a.progressAt
+	if job.hasScheduled() {
+		a.missingSince = earliest(a.missingSince, m.now)
+		since = latest(since, a.missingSince).Add(job.replacementDelay())
+	}
+	if !job.clock.hasPassed(since.Add(timeout)) {
+		return
+	}
+	cause := fmt.Sprintf("%d of the job's %d pods were not created within %s: see the job's events", missing, len(matches), timeout)
+	if pod := job.outgrownPod(); pod != nil {
+		cause = fmt.Sprintf("pod %s could not be released within %s: %s", pod.Name, timeout, outgrownMessage)
+	}
+	m.evictForBindTimeout(job, cause, nil)
+}
+
+// countMissingPods counts the assignments whose lack of a pod is a fault.
+func (job *jobState) countMissingPods(matches []match) (missing int) {
+	if !slices.ContainsFunc(matches, func(m match) bool { return m.pod == nil }) {
+		return 0
+	}
+	// Only a batch Job's count says exactly how many pods it should have by now. A pod of
+	// another kind may have succeeded for good, or wait for the others.
+	isExact := job.object.Ref.APIVersion == batchv1.SchemeGroupVersion.String()
+	excused := map[string]int{}
+	refused := job.outgrownPod() != nil
+	for _, pod := range job.pods {
+		if job.hasScheduled() && !isExact && pod.Status.Phase == corev1.PodSucceeded {
+			excused[pod.podSet]++
+		}
+	}
 	for _, match := range matches {
-		if set := job.podSet(match.PodSet); match.pod == nil && (set == nil || !set.Late) {
+		switch set := job.podSet(match.PodSet); {
+		case match.pod != nil, set != nil && set.Late && !refused:
+		case excused[match.PodSet] > 0:
+			excused[match.PodSet]--
+		default:
 			missing++
 		}
 	}
-	if timeout := m.timeoutsFor(job).bind; missing > 0 && job.clock.hasPassed(job.admission.progressAt.Add(timeout)) {
-		m.evictForBindTimeout(job, fmt.Sprintf("%d of the job's %d pods were not created within %s: see the job's events", missing, len(matches), timeout), nil)
+	if !job.hasScheduled() || refused || len(job.live) == 0 {
+		return missing
 	}
+	if terms, _ := termsOf(job.object); !isExact || len(job.live) >= sum(terms.floors(job.object.PodSets)) {
+		return 0
+	}
+	return missing
+}
+
+func (job *jobState) outgrownPod() *trackedPod {
+	for _, pod := range job.podsInOrder() {
+		if pod.refused && pod.awaitsRelease() {
+			return pod
+		}
+	}
+	return nil
+}
+
+// replacementDelay is how long the job's controller may be backing off.
+func (job *jobState) replacementDelay() time.Duration {
+	var failed int
+	for _, pod := range job.pods {
+		if pod.hasFailed() {
+			failed++
+		}
+	}
+	failed = max(failed, job.admission.podFailures)
+	if failed == 0 {
+		return 0
+	}
+	return backoff(firstPodBackoff, lastPodBackoff, failed)
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/gpugate/gpugate/admission/internal/pending"
+	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/ticket"
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -26,13 +27,17 @@ type state struct {
 	tickets *ticket.Tracker
 	pending *pending.Queues[*jobState, classState]
 	trigger cycleTrigger
+	budget  *searchBudget
+	// hadHolders is true if the last cycle kept capacity for some job.
+	hadHolders bool
 }
 
 func newState(options Options) *state {
 	return &state{
 		options:  options,
 		observed: newObserved(options.Features),
-		pools:    newPoolState(),
+		pools:    newPoolState(options.MaxPlaceholders),
+		budget:   newSearchBudget(),
 		shapes:   newShapeCache(),
 		jobs:     newJobStore(),
 		tickets:  &ticket.Tracker{},
@@ -48,39 +53,9 @@ func (s *state) timeoutsFor(job *jobState) timeouts {
 	return timeoutsOf(&v1alpha1.QueueSpec{})
 }
 
-// cycleTrigger says when a cycle is due.
-type cycleTrigger struct {
-	due bool
-	// at is when time alone may change an outcome.
-	at time.Time
-	// messagesAt is when messages may next be refreshed.
-	messagesAt time.Time
-}
-
-// wakeAll asks for a cycle because any waiting job's outcome may have changed.
-func (t *cycleTrigger) wakeAll() { t.due = true }
-
-func (t *cycleTrigger) wakeIf(changed bool) {
-	if changed {
-		t.wakeAll()
-	}
-}
-
-func (t *cycleTrigger) wakeAt(at time.Time) { t.at = earliest(t.at, at) }
-
-// take reports whether a cycle is due, and if so counts it as run.
-func (t *cycleTrigger) take(now time.Time) bool {
-	if next := t.next(now); next.IsZero() || now.Before(next) {
-		return false
-	}
-	t.due = false
-	t.at = time.Time{}
-	return true
-}
-
-func (t *cycleTrigger) next(now time.Time) time.Time {
-	if t.due {
-		return now
-	}
-	return t.at
+// changeCluster makes a change to the table of nodes, and reports whether it may let a job fit.
+func (s *state) changeCluster(change func(*placement.Cluster)) (freed bool) {
+	before := s.observed.cluster.Freed()
+	change(s.observed.cluster)
+	return s.observed.cluster.Freed() != before
 }

@@ -33,6 +33,9 @@ func (s *state) refusalOf(job *jobState) *refusal {
 	if object.Finished {
 		return &refusal{v1alpha1.ReasonFinished, finishedMessage}
 	}
+	if job.panicked != "" {
+		return invalid("%s", job.panicked)
+	}
 	queue := s.tree.Queue(object.Queue)
 	if queue == nil {
 		return queueNotFound(object.Queue)

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
@@ -56,6 +58,10 @@ type world struct {
 	signals   int
 	// refusal, if set, is the answer to every dry run.
 	refusal error
+	// refusals are by the template's key, and hangs picks the dry runs that never return.
+	refusals        map[string]error
+	hangs           func(engine.DryRun) bool
+	dryRuns, panics int
 	// stuck are nodes that pods do not bind to.
 	stuck map[string]bool
 	// onDecision sees every intent as it is made.
@@ -166,6 +172,34 @@ func priority(value int) jobOption {
 	return annotated(v1alpha1.AnnotationPriority, strconv.Itoa(value))
 }
 
+// withVariable makes a job differ from its like in nothing that scheduling reads.
+func withVariable(value int) jobOption {
+	return func(j *modelJob) {
+		set := &j.PodSets[0]
+		set.SchedulingKey = cmp.Or(set.SchedulingKey, set.Key)
+		set.Key += fmt.Sprint("/variable-", value)
+		for i := range 40 {
+			set.Template.Spec.Containers[0].Env = append(set.Template.Spec.Containers[0].Env, corev1.EnvVar{Name: fmt.Sprint("VARIABLE_", i), Value: strconv.Itoa(value)})
+		}
+	}
+}
+
+// withPod changes what scheduling reads of a job's pods.
+func withPod(key string, change func(*corev1.PodSpec)) jobOption {
+	return func(j *modelJob) {
+		set := &j.PodSets[0]
+		set.SchedulingKey = cmp.Or(set.SchedulingKey, set.Key) + key
+		set.Key += key
+		change(&set.Template.Spec)
+	}
+}
+
+func withCPU(millis int) jobOption {
+	return withPod(fmt.Sprint("/cpu-", millis), func(spec *corev1.PodSpec) {
+		spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: *resource.NewMilliQuantity(int64(millis), resource.DecimalSI)}
+	})
+}
+
 func annotated(key, value string) jobOption {
 	return func(j *modelJob) {
 		j.Annotations = maps.Collect(maps.All(j.Annotations))
@@ -204,8 +238,12 @@ func (w *world) decide() engine.Output {
 	w.busy = false
 	out := w.engine.Decide(klog.NewContext(context.Background(), w.logger), w.now)
 	for _, request := range out.DryRuns {
+		w.dryRuns++
+		if w.hangs != nil && w.hangs(request) {
+			continue
+		}
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: request.Namespace}, Spec: request.Template.Spec}
-		w.engine.SetRealPod(request.Key, pod, w.refusal, w.now)
+		w.engine.SetRealPod(request.Key, pod, cmp.Or(w.refusals[request.Key], w.refusal), w.now)
 		w.busy = true
 	}
 	if w.onDecision != nil {
@@ -218,6 +256,7 @@ func (w *world) decide() engine.Output {
 	if out.Ready && len(w.pools) > 0 {
 		w.readPoolStatus()
 	}
+	w.panics += out.Panics
 	w.signals += len(out.Signals)
 	w.next = out.Next
 	w.busy = w.busy || len(w.unwritten) > 0 || !out.Next.IsZero() && !out.Next.After(w.now)

@@ -47,10 +47,21 @@ type Position struct {
 	// Class is equal for jobs of which all or none can run.
 	Class string
 	Rank  Rank
-	// Nominated is true while capacity is being made for the job, which must then be
-	// a class of its own.
-	Nominated bool
+	// Nomination is other than None only for a job that is a class of its own.
+	Nomination Nomination
 }
+
+// Nomination is how far capacity has been made for a job.
+type Nomination int
+
+// The nominations, weakest first.
+const (
+	None Nomination = iota
+	// Waiting jobs have nodes kept or asked for. That settles what fairness leaves open.
+	Waiting
+	// Arriving jobs have had nodes bought for them, which no fair share may take away.
+	Arriving
+)
 
 // Class is an equivalence class: jobs that ask for the same. Once one of them cannot
 // run, neither can those behind it, so a round costs the same however large the class is.

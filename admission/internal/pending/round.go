@@ -1,6 +1,7 @@
 package pending
 
 import (
+	"cmp"
 	"container/heap"
 	"iter"
 	"slices"
@@ -24,8 +25,8 @@ type branch[Job comparable, State any] struct {
 	queue    *quota.Queue
 	children minHeap[*branch[Job, State]]
 	cursors  minHeap[*cursor[Job, State]]
-	// nominated counts the queue's nominated jobs that are still to come.
-	nominated int
+	// nominated counts, by nomination, the queue's jobs that are still to come.
+	nominated [Arriving + 1]int
 
 	// winner is the queue below this one, or this one, whose next job goes first.
 	winner *branch[Job, State]
@@ -59,9 +60,7 @@ func (q *Queues[Job, State]) NewRound(tree *quota.Tree, ledger *quota.Ledger, ch
 		}
 		for _, class := range classes {
 			b.cursors.items = append(b.cursors.items, &cursor[Job, State]{class: class})
-			if class.jobs[0].Nominated {
-				b.nominated++
-			}
+			b.nominated[class.jobs[0].Nomination]++
 		}
 	}
 	r.sort(r.root)
@@ -91,23 +90,19 @@ func (b *branch[Job, State]) chooseWinner() {
 	}
 }
 
-// compare puts queues with nominated jobs first, and in an order that use does not
-// change, so that the capacity being made for a job stays its own.
+// compare goes by fairness, except where capacity has been made for a job. Those queues go
+// first, and in an order that use does not change, so that the capacity stays that job's.
 func (r *Round[Job, State]) compare(a, b *branch[Job, State]) int {
 	rankA, rankB := a.head().Rank, b.head().Rank
-	nominatedA, nominatedB := a.winner.nominated > 0, b.winner.nominated > 0
+	has := func(b *branch[Job, State], nomination Nomination) int { return min(1, b.winner.nominated[nomination]) }
 	switch {
-	case rankA.Urgency != Ordinary || rankB.Urgency != Ordinary, nominatedA && nominatedB:
-	case nominatedA:
-		return -1
-	case nominatedB:
-		return +1
+	case rankA.Urgency != Ordinary || rankB.Urgency != Ordinary:
+		return rankA.Compare(rankB)
+	case has(a, Arriving)+has(b, Arriving) > 0:
+		return cmp.Or(has(b, Arriving)-has(a, Arriving), rankA.Compare(rankB))
 	default:
-		if order := r.standingOf(a).Compare(r.standingOf(b)); order != 0 {
-			return order
-		}
+		return cmp.Or(r.standingOf(a).Compare(r.standingOf(b)), has(b, Waiting)-has(a, Waiting), rankA.Compare(rankB))
 	}
-	return rankA.Compare(rankB)
 }
 
 func (r *Round[Job, State]) standingOf(b *branch[Job, State]) quota.Standing {
@@ -153,9 +148,7 @@ func (b *branch[Job, State]) advance(skipClass bool) {
 		b.children.fixFirst(child.winner != nil)
 	} else {
 		at := b.cursors.items[0]
-		if at.queued().Nominated {
-			b.nominated--
-		}
+		b.nominated[at.queued().Nomination]--
 		at.index++
 		b.cursors.fixFirst(!skipClass && at.index < len(at.class.jobs))
 	}

@@ -9,7 +9,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 )
 
-// fitError is why a pod does not fit on a node. It is cheap to make, and is put into words only on resolved pod.
+// fitError is why a pod does not fit on a node. It is cheap to make, and is put into words only on demand.
 type fitError struct {
 	cause           cause
 	subject, detail string
@@ -59,6 +59,18 @@ const (
 )
 
 func (e fitError) none() bool { return e.cause == noCause }
+
+// concernsHost reports whether pods that have no devices may be the cause.
+func (e fitError) concernsHost() bool {
+	switch e.cause {
+	case fewResources:
+		return !strings.Contains(e.subject, "/")
+	case fewDevices, unallocatable, overLimit:
+		return false
+	default:
+		return e.cause > claimFull
+	}
+}
 
 // kind drops what predicate does not read, so that nodes can be counted before anything is put into words.
 func (e fitError) kind() fitError {

@@ -60,6 +60,8 @@ type Result struct {
 	TimedOut bool
 	// OverLimit names a Limit that refused a pod on a node where it fitted.
 	OverLimit string
+	// LacksHostCapacity is false if the end of a pod that has no devices could not change the result.
+	LacksHostCapacity bool
 	// Steps is the effort that Place spent, in units of very roughly a microsecond. It
 	// follows from the calls that the Cluster has had, and not from the machine's speed.
 	Steps int
@@ -79,8 +81,9 @@ type search struct {
 	initialPreferences []*preferenceState
 
 	// timedOut is true if the steps ran out on some node, and ranOut if they did in all.
-	timedOut, ranOut bool
-	overLimit        string
+	timedOut, ranOut  bool
+	overLimit         string
+	lacksHostCapacity bool
 }
 
 type podSet struct {
@@ -121,6 +124,7 @@ func (s *search) run() *Result {
 		s.ranOut = s.budget.exhausted()
 		result.TimedOut = s.timedOut || s.ranOut
 		result.OverLimit = s.overLimit
+		result.LacksHostCapacity = s.lacksHostCapacity || slices.ContainsFunc(s.sets, func(set *podSet) bool { return len(set.resolved.volumes) > 0 })
 	}
 	if result.Fits {
 		result.best = s.honorPreferences(best)

@@ -184,6 +184,7 @@ func (plan *candidatePlan) pass(set *podSet, nodes []*nodeInfo, goal int) (later
 				return append(later, nodes[i:]...)
 			}
 			misfit := plan.put(set, info)
+			plan.lacksHostCapacity = plan.lacksHostCapacity || misfit.concernsHost()
 			if misfit.cause == affinityUnmet || misfit.cause == skewed {
 				later = append(later, info)
 			}

@@ -29,6 +29,8 @@ type Pod struct {
 	// resolvedPod is the last resolution of the pod's references. Keeping it here
 	// lets it go away with the pod.
 	resolved *resolvedPod
+	// ownClaims replace the templates of the claims with those names.
+	ownClaims map[string]*claimSpec
 }
 
 // podInfo is what a pod on a node means to other pods.

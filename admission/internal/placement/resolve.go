@@ -102,6 +102,8 @@ func (c *Cluster) resolveClaims(resolved *resolvedPod) error {
 		switch {
 		case reference.ResourceClaimName != nil:
 			claim, err = c.namedClaim(resolved.pod.refersTo(*reference.ResourceClaimName))
+		case resolved.pod.ownClaims[reference.Name] != nil:
+			claim, err = c.ownClaim(reference.Name, resolved.pod.ownClaims[reference.Name])
 		case reference.ResourceClaimTemplateName != nil:
 			claim, err = c.templateClaim(resolved.pod.refersTo(*reference.ResourceClaimTemplateName))
 		default:

@@ -1,6 +1,7 @@
 package quota
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -96,22 +97,51 @@ func (l *Ledger) Add(charge *Charge) { l.book(charge, +1) }
 // Remove undoes Add.
 func (l *Ledger) Remove(charge *Charge) { l.book(charge, -1) }
 
-// Replace books one charge in place of another, and reports whether any total changed.
-func (l *Ledger) Replace(old, current *Charge) (changed bool) {
+// Replace books one charge in place of another, and reports how any total changed.
+func (l *Ledger) Replace(old, current *Charge) (grew, shrank bool) {
 	if old == nil && current == nil {
-		return false
+		return false, false
 	}
 	difference := l.Fork()
 	difference.Remove(old)
 	difference.Add(current)
 	for quota, amount := range difference.used {
 		l.used[quota] += amount
-		changed = changed || amount != 0
+		grew = grew || amount > 0
+		shrank = shrank || amount < 0
 	}
 	for claim, sharers := range difference.sharers {
 		l.addSharers(claim, sharers)
 	}
-	return changed
+	return grew, shrank
+}
+
+// Amounts are parts of quotas that no job is charged.
+type Amounts map[*Quota]int64
+
+// Lacking returns what wanted needs beyond what the others will free.
+func Lacking(wanted *Charge, freed []*Charge) Amounts {
+	difference := NewLedger()
+	difference.Add(wanted)
+	for _, charge := range freed {
+		difference.Remove(charge)
+	}
+	maps.DeleteFunc(difference.used, func(_ *Quota, amount int64) bool { return amount <= 0 })
+	return difference.used
+}
+
+// Keep counts the amounts as used.
+func (l *Ledger) Keep(amounts Amounts) {
+	for quota, amount := range amounts {
+		l.used[quota] += amount
+	}
+}
+
+// Release undoes Keep.
+func (l *Ledger) Release(amounts Amounts) {
+	for quota, amount := range amounts {
+		l.used[quota] -= amount
+	}
 }
 
 func (l *Ledger) addSharers(claim sharedClaim, sharers int) {
@@ -155,9 +185,22 @@ func (l *Ledger) bookQuota(quota *Quota, charge *Charge, sign int) {
 
 // Cost returns what adding the charge would add to the quota.
 func (l *Ledger) Cost(quota *Quota, charge *Charge) int64 {
+	if !slices.ContainsFunc(charge.Items, func(item Item) bool { return len(item.Usage.Claims) > 0 }) {
+		return quota.costOf(charge)
+	}
 	fork := l.Fork()
 	fork.bookQuota(quota, charge, +1)
 	return fork.used[quota]
+}
+
+// costOf prices a charge without its named claims.
+func (q *Quota) costOf(charge *Charge) (cost int64) {
+	for i := range charge.Items {
+		if item := &charge.Items[i]; item.countsAgainst(q) && !slices.Contains(charge.Exempt, q) {
+			cost += int64(item.Pods) * q.ownCost(item.Usage)
+		}
+	}
+	return cost
 }
 
 // Exceeded returns the quotas on the charge's path that have no room for it.

@@ -19,6 +19,8 @@ import (
 type Tree struct {
 	queues map[string]*Queue
 	sorted []*Queue
+	// reclaims and preempts are true if any queue has such a policy.
+	reclaims, preempts bool
 }
 
 // Queue is a node of the tree.
@@ -55,6 +57,8 @@ func NewTree(objects map[string]*v1alpha1.Queue, extendedResources map[string]st
 		queue := newQueue(objects[name], extendedResources)
 		t.queues[name] = queue
 		t.sorted = append(t.sorted, queue)
+		t.reclaims = t.reclaims || queue.Spec.Preemption.Reclaim
+		t.preempts = t.preempts || t.reclaims || queue.Spec.Preemption.WithinQueue
 	}
 	for _, queue := range t.sorted {
 		t.link(queue)
@@ -139,6 +143,12 @@ func (t *Tree) Queue(name string) *Queue { return t.queues[name] }
 
 // Queues returns every queue, by name.
 func (t *Tree) Queues() []*Queue { return t.sorted }
+
+// HasReclaim reports whether any queue's jobs may evict another's.
+func (t *Tree) HasReclaim() bool { return t.reclaims }
+
+// HasPreemption reports whether any queue's jobs may evict at all.
+func (t *Tree) HasPreemption() bool { return t.preempts }
 
 // Resolve returns the queues that bind a job admitted under the recorded path.
 // The tree as it is now decides; the record bridges queues that were deleted.

@@ -49,6 +49,8 @@ type setup struct {
 func newSetup(ctx context.Context, given []runtime.Object, options Options) (*setup, error) {
 	s := &setup{engineOptions: engine.DefaultOptions, defaultQueue: options.Queue, queues: sets.New[string](), namespaces: sets.New[string]()}
 	s.engineOptions.NoDispatch = true
+	// Nobody reads the messages of jobs that go on to run.
+	s.engineOptions.MessageInterval = 24 * time.Hour
 	var err error
 	if s.engineOptions.Features, err = placement.FeaturesFor(nil, nil); err != nil {
 		return nil, err

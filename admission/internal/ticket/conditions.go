@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -86,6 +87,12 @@ func (t *Ticket) Shows(reason string) bool {
 		return condition.Reason == reason
 	}
 	return reason == ""
+}
+
+// WaitMessage returns the message that the Ticket gives for a wait.
+func (t *Ticket) WaitMessage() string {
+	kind, _ := t.waitCondition()
+	return ptr.Deref(t.Condition(kind), metav1.Condition{}).Message
 }
 
 // SetWaiting says why the job waits. Only a new reason is an event, so neither a retry
