@@ -28,7 +28,8 @@ controller:
   replicas: 2
   priorityClassName: system-cluster-critical
   resources:
-    requests: {cpu: 200m, memory: 512Mi}
+    # The memory is for 5,000 nodes, 50,000 pods and 10,000 jobs. See docs/performance.md.
+    requests: {cpu: 200m, memory: 1Gi}
   nodeSelector: {}
   tolerations: []
   podAnnotations: {}

@@ -27,7 +27,7 @@ var backlogJobs = flag.Int("bench.jobs", 1000, "jobs in the backlog, on a fifth 
 type drain struct{ rate, first, lastWrite, writes, cpu, memory float64 }
 
 func BenchmarkBacklog(b *testing.B) {
-	ours, theirs := beside(b, func(b *testing.B, c contender) drain { return drainBacklog(b, c, false) })
+	ours, theirs := beside(b, backlog{}.drain)
 	figure{fmt.Sprintf("Backlog of %d Jobs, no pods: rate", *backlogJobs), "%.1f jobs/s", ours.rate, theirs.rate, "at least 5", ours.rate >= 5*theirs.rate}.add(b)
 	figure{"… time to the first job, which the rate includes", "%.1f s", ours.first, theirs.first, "", false}.add(b)
 	figure{"… time to the last write", "%.1f s", ours.lastWrite, theirs.lastWrite, "", false}.add(b)
@@ -36,8 +36,20 @@ func BenchmarkBacklog(b *testing.B) {
 	figure{"… peak memory", "%.0f MiB", ours.memory, theirs.memory, "under 1", ours.memory < theirs.memory}.add(b)
 }
 
+// BenchmarkSweep needs Kueue only for its last row.
+func BenchmarkSweep(b *testing.B) {
+	identical := alone(b, "identical", gpugate{}, backlog{}.drain)
+	ours := alone(b, "different", gpugate{}, backlog{sweep: true}.drain)
+	what := fmt.Sprintf("Backlog of %d Jobs that all differ in their arguments: rate, beside identical Jobs", *backlogJobs)
+	figure{what, "%.1f jobs/s", ours.rate, identical.rate, "at least 0.85", ours.rate >= 0.85*identical.rate}.add(b)
+
+	peer := newKueue(b)
+	theirs := alone(b, peer.name(), peer, backlog{sweep: true}.drain)
+	figure{"… beside Kueue", "%.1f jobs/s", ours.rate, theirs.rate, "at least 5", ours.rate >= 5*theirs.rate}.add(b)
+}
+
 func BenchmarkPods(b *testing.B) {
-	ours, theirs := beside(b, func(b *testing.B, c contender) drain { return drainBacklog(b, c, true) })
+	ours, theirs := beside(b, backlog{withPods: true}.drain)
 	figure{"The backlog with pods created and bound: rate", "%.1f jobs/s", ours.rate, theirs.rate, "at least 2", ours.rate >= 2*theirs.rate}.add(b)
 	figure{"… time to the last write", "%.1f s", ours.lastWrite, theirs.lastWrite, "", false}.add(b)
 	figure{"… writes per job", "%.2f", ours.writes, theirs.writes, "", false}.add(b)
@@ -55,38 +67,50 @@ func BenchmarkLatency(b *testing.B) {
 // beside measures gpugate and then Kueue, each with the machine to itself.
 func beside[T any](b *testing.B, measure func(*testing.B, contender) T) (ours, theirs T) {
 	peer := newKueue(b)
-	run := func(c contender, result *T) {
-		b.Run(c.name(), func(b *testing.B) {
-			timed(b)
-			*result = measure(b, c)
-			b.ReportMetric(0, "ns/op")
-		})
-	}
-	run(gpugate{}, &ours)
-	run(peer, &theirs)
+	return alone(b, gpugate{}.name(), gpugate{}, measure), alone(b, peer.name(), peer, measure)
+}
+
+// alone measures in a sub-benchmark, whose control plane is gone when it returns.
+func alone[T any](b *testing.B, name string, c contender, measure func(*testing.B, contender) T) (result T) {
+	b.Run(name, func(b *testing.B) {
+		timed(b)
+		result = measure(b, c)
+		b.ReportMetric(0, "ns/op")
+	})
 	if b.Failed() {
 		b.FailNow()
 	}
-	return ours, theirs
+	return result
 }
 
-func oneGPUJob(c contender, i int) *batchv1.Job {
-	return fixture.Job(fmt.Sprint("job-", i), fixture.GPUs(1), c.submit)
+type backlog struct {
+	// withPods also runs the Job controller and the scheduler.
+	withPods bool
+	// sweep gives each job its own arguments.
+	sweep bool
 }
 
-// drainBacklog times from the start of the controller's process to the last job. It then counts
+func (l backlog) job(c contender, i int) *batchv1.Job {
+	seed := 0
+	if l.sweep {
+		seed = i
+	}
+	return fixture.Job(fmt.Sprint("job-", i), fixture.GPUs(1), trains(seed), c.submit)
+}
+
+// drain times from the start of the controller's process to the last job. It then counts
 // what the controller has spent by the time it is idle.
-func drainBacklog(b *testing.B, c contender, withPods bool) drain {
+func (l backlog) drain(b *testing.B, c contender) drain {
 	options, jobs := apiServerOnly, *backlogJobs
-	if withPods {
+	if l.withPods {
 		options = sandbox.Options{NoKubelet: true}
 	}
 	r := newRig(b, options)
 	r.addNodes(0, jobs/5)
-	r.inParallel(0, jobs, func(i int) error { return r.create(oneGPUJob(c, i)) })
+	r.inParallel(0, jobs, func(i int) error { return r.create(l.job(c, i)) })
 	start := c.install(r, 2*jobs)
 	var done <-chan string
-	if withPods {
+	if l.withPods {
 		// The Job controller first marks each Job as suspended, which is no work of the contender's.
 		testenv.Eventually(b, r.allJobsMarked)
 		done = r.boundPods()
@@ -129,7 +153,7 @@ func idleLatencies(b *testing.B, c contender) (latencies []float64) {
 	for i := range warmUp + samples {
 		began := time.Now()
 		// Kueue's webhook refuses the first jobs, until it is up.
-		testenv.Eventually(b, func() error { return r.create(oneGPUJob(c, i)) })
+		testenv.Eventually(b, func() error { return r.create(backlog{}.job(c, i)) })
 		r.next(resumed)
 		latencies = append(latencies, time.Since(began).Seconds()*1000)
 		time.Sleep(150 * time.Millisecond)

@@ -75,8 +75,7 @@ func (r *rig) populate(node int) error {
 		}
 	}
 	for i := range jobsPerNode {
-		job := fixture.Job(fmt.Sprintf("job-%d-%d", node, i), fixture.GPUs(4), gpugate{}.submit)
-		job.Spec.Template.Spec.Containers[0].Env = environment()
+		job := fixture.Job(fmt.Sprintf("job-%d-%d", node, i), fixture.GPUs(4), trains(node*jobsPerNode+i), gpugate{}.submit)
 		if err := r.create(job); err != nil {
 			return err
 		}
@@ -87,15 +86,9 @@ func (r *rig) populate(node int) error {
 func servicePod(name, node string) *corev1.Pod {
 	pod := fixture.Pod(name, fixture.Limit(corev1.ResourceCPU, "1"), fixture.Limit(corev1.ResourceMemory, "1Gi"))
 	pod.Labels = map[string]string{"app.kubernetes.io/name": "service", "app.kubernetes.io/instance": name, "pod-template-hash": "7d4b9c6f58"}
-	pod.Spec.NodeName, pod.Spec.Containers[0].Env = node, environment()
+	pod.Spec.NodeName = node
+	pod.Spec.Containers[0].Env = environment()
 	return pod
-}
-
-func environment() (variables []corev1.EnvVar) {
-	for i := range 8 {
-		variables = append(variables, corev1.EnvVar{Name: fmt.Sprint("SETTING_", i), Value: strings.Repeat("x", 40)})
-	}
-	return variables
 }
 
 // allocate does what the scheduler would have done for the pod's claim of four GPUs.

@@ -100,7 +100,7 @@ func BenchmarkReplay(b *testing.B) {
 	}
 	for _, r := range replays {
 		// Kueue's webhook refuses jobs until it is up.
-		testenv.Eventually(b, func() error { return r.Client.Create(b.Context(), oneGPUJob(r.contender, 0), client.DryRunAll) })
+		testenv.Eventually(b, func() error { return r.Client.Create(b.Context(), backlog{}.job(r.contender, 0), client.DryRunAll) })
 		r.waitUntilIdle()
 	}
 	began, unfinished := time.Now(), slices.Clone(replays)

@@ -3,7 +3,6 @@ package bench
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -81,10 +80,8 @@ func (r *rig) create(objects ...client.Object) error {
 	return nil
 }
 
-func nodeName(i int) string { return fmt.Sprint("node-", i) }
-
 func (r *rig) addNodes(from, to int) {
-	r.inParallel(from, to, func(i int) error { return r.create(fixture.Node{Name: nodeName(i), GPUs: 8}.Objects()...) })
+	r.inParallel(from, to, func(i int) error { return r.create(nodeObjects(i)...) })
 }
 
 // usage returns the controller's CPU-seconds and its peak resident memory in MiB.
