@@ -38,6 +38,34 @@ func TestATicketsLabelsAndOwnerArePutBack(t *testing.T) {
 	})
 }
 
+const ownedPodsOnly = `
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: owned-pods-only}
+spec:
+  matchConstraints:
+    resourceRules: [{apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}]
+  validations:
+  - expression: >-
+      object.metadata.?ownerReferences.orValue([]).exists(owner,
+      owner.kind == "Job" && owner.name == object.metadata.?labels[?"batch.kubernetes.io/job-name"].orValue(""))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: owned-pods-only}
+spec: {policyName: owned-pods-only, validationActions: [Deny]}
+`
+
+func TestAJobRunsWhereAPolicyRefusesPodsWithNoOwner(t *testing.T) {
+	f := newFixedFleet(t, nil, 8)
+	f.Apply([]byte(ownedPodsOnly))
+	testenv.Eventually(t, func() error {
+		err := f.Client.Create(t.Context(), fixture.Pod("bare"), client.DryRunAll)
+		return testenv.Equal("the policy is in force", strings.Contains(fmt.Sprint(err), "owned-pods-only"), true)
+	})
+	f.run("job", fixture.GPUs(8))
+}
+
 func TestAWebhookThatHangsDelaysOnlyItsNamespace(t *testing.T) {
 	for resource, operation := range map[string]admissionregistrationv1.OperationType{
 		"pods":    admissionregistrationv1.Create,
@@ -47,7 +75,7 @@ func TestAWebhookThatHangsDelaysOnlyItsNamespace(t *testing.T) {
 		t.Run(resource, func(t *testing.T) {
 			f := newFixedFleet(t, nil, 8)
 			f.controller.Kill()
-			f.Create(&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "slow"}})
+			f.Create(fixture.Namespace("slow"))
 			for i := range 48 {
 				f.submit(fmt.Sprint("job-", i), fixture.InNamespace("slow"), fixture.Limit(corev1.ResourceCPU, fmt.Sprint(i+1, "m")))
 			}

@@ -42,10 +42,11 @@ func Pod(ctx context.Context, client kubernetes.Interface, namespace string, tem
 	pod := &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			// A fixed name keeps a refusal's text the same from one try to the next.
-			Name:        "gpugate-dry-run",
-			Namespace:   namespace,
-			Labels:      template.Labels,
-			Annotations: template.Annotations,
+			Name:            "gpugate-dry-run",
+			Namespace:       namespace,
+			Labels:          template.Labels,
+			Annotations:     template.Annotations,
+			OwnerReferences: template.OwnerReferences,
 		},
 		Spec: template.Spec,
 	}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
 	"sigs.k8s.io/yaml"
@@ -133,12 +134,40 @@ func TestKeyAndTemplate(t *testing.T) {
 		if got := test.a.Key == test.b.Key; got != test.equal {
 			t.Errorf("%s: equal keys is %t", name, got)
 		}
-		if test.equal && !cmp.Equal(test.a.Template, test.b.Template) {
-			t.Errorf("%s: equal keys, but the templates differ", name)
+		if test.equal && !cmp.Equal(test.a.Template.Spec, test.b.Template.Spec) {
+			t.Errorf("%s: equal keys, but the specs differ", name)
 		}
 	}
 	if got := set("ns", "a", spread).Template.Labels["batch.kubernetes.io/job-name"]; got != "a" {
 		t.Errorf("the label that the API server would add is %q", got)
+	}
+}
+
+// Tickets store hashes of keys. These are the ones that the first release made.
+func TestKeysNeverChange(t *testing.T) {
+	for spec, want := range map[string]string{
+		"": "3474300616968cb875813b006f23165b",
+		"topologySpreadConstraints: [{maxSkew: 1, topologyKey: zone}]": "c5332a887382fac009bc5533ab3c324a",
+	} {
+		job := read(t, `{apiVersion: batch/v1, kind: Job, metadata: {namespace: ns, name: a, uid: b}, spec: {template: {
+			metadata: {labels: {team: x}}, spec: {containers: [{name: main, env: [{name: A, value: b}]}], `+spec+`}}}}`)
+		if got := job.PodSets[0].Key; got != want {
+			t.Errorf("the key for %q is %s, want %s", spec, got, want)
+		}
+	}
+}
+
+func TestATemplateHasTheOwnerAndLabelsOfItsPods(t *testing.T) {
+	got := read(t, `{apiVersion: batch/v1, kind: Job, metadata: {name: a, uid: b}, spec: {template: TEMPLATE}}`).PodSets[0].Template.ObjectMeta
+	want := metav1.ObjectMeta{
+		Labels:          map[string]string{"job-name": "a", "batch.kubernetes.io/job-name": "a", "controller-uid": "b", "batch.kubernetes.io/controller-uid": "b"},
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: "a", UID: "b", Controller: new(true)}},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+	if owners := read(t, `{apiVersion: v1, kind: Pod, spec: {containers: [{name: main}]}}`).PodSets[0].Template.OwnerReferences; owners != nil {
+		t.Errorf("a plain pod has the owners %v", owners)
 	}
 }
 

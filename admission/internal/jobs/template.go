@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"maps"
@@ -9,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -24,7 +26,7 @@ func (j *Job) AddPodSet(set PodSet, template *corev1.PodTemplateSpec) {
 
 // addPodSet gives the set a template and its keys, and adds it to the job.
 // generated holds the labels that a controller gives the pods. They differ from
-// job to job, so they are kept only if the pod's scheduling rules may read them.
+// job to job, so they are part of Key only if the pod's scheduling rules may read them.
 // An empty value is one that is not known yet.
 func (j *Job) addPodSet(set PodSet, source *corev1.PodTemplateSpec, generated map[string]string) {
 	template := &corev1.PodTemplateSpec{
@@ -64,7 +66,24 @@ func (j *Job) addPodSet(set PodSet, source *corev1.PodTemplateSpec, generated ma
 	set.Template = template
 	set.Key = key(j.Namespace, template)
 	set.SchedulingKey = j.schedulingKey(&set, generated)
+
+	// The keys leave out what follows, which is only there for the dry run.
+	template.Labels = withGenerated(source.Labels, generated)
+	template.OwnerReferences = j.podOwners()
 	j.PodSets = append(j.PodSets, set)
+}
+
+// podOwners makes the job the controller of its pods. It stands in for the objects that
+// some kinds put in between, which may not exist yet.
+func (j *Job) podOwners() []metav1.OwnerReference {
+	if schema.FromAPIVersionAndKind(j.Ref.APIVersion, j.Ref.Kind) == PlainPod {
+		return nil
+	}
+	// A job in a file may have neither a name nor a UID, and a reference needs both.
+	const unknown = "unknown"
+	return []metav1.OwnerReference{{
+		APIVersion: j.Ref.APIVersion, Kind: j.Ref.Kind, Name: cmp.Or(j.Ref.Name, unknown), UID: cmp.Or(j.Ref.UID, unknown), Controller: new(true),
+	}}
 }
 
 // withGenerated returns a copy of the labels, with those of the generated ones that are known and missing.
