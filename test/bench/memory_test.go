@@ -15,7 +15,7 @@ import (
 	"github.com/gpugate/gpugate/internal/testenv"
 )
 
-var memoryNodes = flag.Int("bench.nodes", 5000, "nodes at which memory is measured, and at a tenth")
+var memoryNodes = flag.Int("bench.nodes", 5000, "nodes at which memory is measured, and at a tenth; a multiple of 20")
 
 const podsPerNode, jobsPerNode = 10, 2
 
