@@ -115,6 +115,37 @@ func TestCheckReadsTheFabricFromTheNewerCallAlone(t *testing.T) {
 	m.check().expect(t, "FabricNotReady", changedGPU)
 }
 
+func TestCheckWaitsForTheFabricInOneSession(t *testing.T) {
+	m := newMachine(t, healthyBut(func(g *standin.GPU) { g.FabricJoinQueries = 5 }))
+	m.check().expect(t, "FabricNotReady", changedGPU)
+	m.check("--fabric-wait=30s").expect(t, passed)
+	m.must(testenv.Equal("sessions", len(m.journal("init")), 2))
+
+	m.set(healthyBut(func(g *standin.GPU) { g.FabricJoinQueries, g.FabricHealth = 2, 2 }))
+	m.check("--fabric-wait=30s").expect(t, "FabricUnhealthy", changedGPU)
+}
+
+func TestCheckAcceptsAnInactivePartitionInSharedNVSwitchMode(t *testing.T) {
+	const config = "host/run/nvidia/driver/usr/share/nvidia/nvswitch/fabricmanager.cfg"
+	m := newMachine(t, healthyBut(func(g *standin.GPU) { g.Fabric = standin.FabricInProgress }))
+	m.write(config, "# FABRIC_MODE=1 shares the switches\nFABRIC_MODE=0\nFABRIC_MODE_RESTART=1\n")
+	m.check().expect(t, "FabricNotReady")
+	m.write(config, "LOG_LEVEL=4\r\nFABRIC_MODE = 1\r\n")
+	m.check().expect(t, passed)
+	m.set(healthyBut(func(g *standin.GPU) { g.FabricStatus = standin.Unknown }))
+	m.check().expect(t, "FabricNotReady", "failed to join")
+}
+
+func TestCheckLeavesAloneGPUsThatAreAllPassedThrough(t *testing.T) {
+	m := newMachine(t, standin.State{})
+	m.must(os.Remove(m.path(hostLibrary)))
+	m.addPCIDevice("0000:1a:00.0", "0x10de", "0x030200", "vfio-pci")
+	m.check().expect(t, "PassedThrough")
+	m.check("--expected-gpus=2").expect(t, "GPUMissing")
+	m.addPCIDevice("0000:1b:00.0", "0x10de", "0x030200", "nouveau")
+	m.check().expect(t, "DriverNotFound")
+}
+
 func TestCheckSurvivesABadDriver(t *testing.T) {
 	without := func(function string) func(*machine) {
 		return func(m *machine) { m.install(hostLibrary, standin.Variant{Without: []string{function}}) }
@@ -167,6 +198,16 @@ func TestCheckFindsTheDriver(t *testing.T) {
 			m.check().expect(t, passed)
 		})
 	}
+	for name, dir := range map[string]string{
+		"Talos": "usr/local/lib", "Talos 1.12": "usr/local/glibc/usr/lib", "older Talos": "usr/local/glibc/lib", "older Bottlerocket": "usr/lib/nvidia/tesla",
+	} {
+		t.Run(name, func(t *testing.T) {
+			m := newMachine(t, standin.Healthy(1))
+			m.must(os.Remove(m.path(hostLibrary)))
+			m.install("host/"+dir+"/libnvidia-ml.so.1", standin.Variant{})
+			m.check().expect(t, passed)
+		})
+	}
 	t.Run("the library's own directory", func(t *testing.T) {
 		m := newMachine(t, standin.Healthy(1))
 		m.install("host/opt/gpu/libnvidia-ml.so.1", standin.Variant{})
@@ -193,12 +234,7 @@ func TestCheckLeavesNVMLAloneUntilTheModuleIsLoaded(t *testing.T) {
 
 func TestCheckCountsGPUs(t *testing.T) {
 	m := newMachine(t, standin.Healthy(1))
-	device := func(address, vendor, class, driver string) {
-		dir := "sys/bus/pci/devices/" + address
-		m.write(dir+"/vendor", vendor+"\n")
-		m.write(dir+"/class", class+"\n")
-		m.must(os.Symlink("../../drivers/"+driver, m.path(dir+"/driver")))
-	}
+	device := m.addPCIDevice
 	device("0000:1a:00.0", "0x10de", "0x030200", "nvidia")
 	device("0000:1a:00.1", "0x10de", "0x040300", "snd_hda_intel")
 	device("0000:1a:00.4", "0x10de", "0x030200", "nvidia")

@@ -27,6 +27,7 @@ func (s *subjectFlags) register(flags *pflag.FlagSet) {
 	flags.Var((*xidList)(&s.Health.FatalXids), "fatal-xids", "the Xids that make the node not ready until a reboot or a clear")
 	flags.IntVar(&s.Health.ExpectedGPUs, "expected-gpus", 0, "the least number of GPUs that the node must have")
 	flags.DurationVar(&s.Timeout, "timeout", time.Minute, "how long one check may take")
+	flags.DurationVar(&s.FabricWait, "fabric-wait", 10*time.Second, "how long one check waits for GPUs to join the NVLink fabric; at most half of --timeout")
 
 	flags.StringVar(&s.Host.Library, "nvml-library", "",
 		"load this NVML library; --host-root, --sysfs, --kernel-log and --state-dir are then off unless given")

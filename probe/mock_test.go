@@ -24,7 +24,7 @@ func TestNVIDIAMock(t *testing.T) {
 		if _, err := os.Stat(profile); err != nil {
 			t.Fatal(err)
 		}
-		cmd := exec.Command(testenv.Binary(t, "gpugate-probe"), append([]string{"check", "--nvml-library", filepath.Join(dir, "libnvidia-ml.so.1")}, flags...)...)
+		cmd := exec.Command(testenv.Binary(t, "gpugate-probe"), append([]string{"check", "--fabric-wait=200ms", "--nvml-library", filepath.Join(dir, "libnvidia-ml.so.1")}, flags...)...)
 		cmd.Env = slices.Concat(os.Environ(), env, []string{"MOCK_NVML_CONFIG=" + profile})
 		return runCheck(t, cmd)
 	}

@@ -88,6 +88,7 @@ func (n *node) conditionOf(object *corev1.Node) corev1.NodeCondition {
 }
 
 func (n *node) condition() corev1.NodeCondition {
+	n.object.Annotations = nil // Get would keep those that have gone.
 	n.cluster.Get(n.object)
 	return n.conditionOf(n.object)
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -41,12 +42,7 @@ func Main() int {
 		Short: "Print the version",
 		Args:  cobra.NoArgs,
 		Run:   func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), version.String()) },
-	}, &cobra.Command{
-		Use:    driver.ChildCommand + " LIBRARY",
-		Hidden: true,
-		Args:   cobra.ExactArgs(1),
-		RunE:   func(_ *cobra.Command, args []string) error { return driver.RunChild(args[0]) },
-	})
+	}, childCommand())
 
 	// The child catches these too. A signal sent to the whole process group must
 	// not kill it first, and so pass for a crash in the driver.
@@ -61,4 +57,16 @@ func Main() int {
 		return exitError
 	}
 	return 0
+}
+
+func childCommand() *cobra.Command {
+	var fabricWait time.Duration
+	cmd := &cobra.Command{
+		Use:    driver.ChildCommand + " LIBRARY",
+		Hidden: true,
+		Args:   cobra.ExactArgs(1),
+		RunE:   func(_ *cobra.Command, args []string) error { return driver.RunChild(args[0], fabricWait) },
+	}
+	cmd.Flags().DurationVar(&fabricWait, "fabric-wait", 0, "")
+	return cmd
 }

@@ -101,11 +101,25 @@ func (m *machine) reboot() {
 // logXid makes the GPU at 0000:1c:00.0 report an Xid.
 func (m *machine) logXid(code int) {
 	m.t.Helper()
+	m.log(fmt.Sprintf("NVRM: Xid (PCI:0000:1c:00): %d, pid=4242, name=python3", code))
+}
+
+func (m *machine) log(message string) {
+	m.t.Helper()
 	log, err := os.OpenFile(m.path("kmsg"), os.O_APPEND|os.O_WRONLY, 0)
 	m.must(err)
-	_, err = fmt.Fprintf(log, "4,%d,5140900,-;NVRM: Xid (PCI:0000:1c:00): %d, pid=4242, name=python3\n", m.sequence, code)
+	_, err = fmt.Fprintf(log, "4,%d,5140900,-;%s\n", m.sequence, message)
 	m.must(errors.Join(err, log.Close()))
 	m.sequence++
+}
+
+// addPCIDevice puts a device on the bus, bound to a kernel driver.
+func (m *machine) addPCIDevice(address, vendor, class, driver string) {
+	m.t.Helper()
+	dir := "sys/bus/pci/devices/" + address
+	m.write(dir+"/vendor", vendor+"\n")
+	m.write(dir+"/class", class+"\n")
+	m.must(os.Symlink("../../drivers/"+driver, m.path(dir+"/driver")))
 }
 
 // journal returns the processes in which NVML has seen an event: init, hang or shutdown.
@@ -127,7 +141,7 @@ func (m *machine) command(subcommand string, flags ...string) *exec.Cmd {
 		args = append(args, "--boot-id-file", m.path("boot-id"))
 	}
 	if subcommand == "run" || subcommand == "check" {
-		args = append(args, "--host-root", m.path("host"), "--sysfs", m.path("sys"), "--kernel-log", m.path("kmsg"))
+		args = append(args, "--host-root", m.path("host"), "--sysfs", m.path("sys"), "--kernel-log", m.path("kmsg"), "--fabric-wait=1ms")
 	}
 	cmd := exec.Command(testenv.Binary(m.t, "gpugate-probe"), append(args, flags...)...)
 	cmd.Env = m.env

@@ -5,8 +5,11 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/standin"
+	"github.com/gpugate/gpugate/internal/testenv"
 )
 
 func TestFatalXidStandsUntilClearedOrRebooted(t *testing.T) {
@@ -99,4 +102,44 @@ func TestFatalXidIsPublishedWhileTheFirstCheckHangs(t *testing.T) {
 	n.logXid(119)
 	n.start("--timeout=1h")
 	n.await("False/FatalXid", "Xid 119")
+}
+
+func TestFatalSXidFailsTheNodeUntilCleared(t *testing.T) {
+	n := newNode(t, standin.Healthy(4))
+	n.log("nvidia-nvswitch0: SXid (PCI:0000:c3:00.0): 28006, Non-fatal, Link 29")
+	n.start()
+	n.await(ready)
+	n.log("nvidia-nvswitch0: SXid (PCI:0000:c3:00.0): 24007, Fatal, Link 30")
+	n.await("False/FatalSXid", "0000:c3:00", "SXid 24007")
+	n.awaitEvent("SXid", "24007")
+	n.write("kmsg", "")
+	n.check().expect(t, "FatalSXid")
+	n.check("--policy=sxid=warn").expect(t, passed)
+	n.clear()
+	n.await(ready)
+}
+
+func TestReportNamesTheFailedGPUAndOutlastsARestart(t *testing.T) {
+	const want = `{"gpus":4,"failed":[{"uuid":"GPU-00000000-0000-0000-0000-000000000002","pci":"0000:1c:00.0","reason":"FatalXid"}]}`
+	n := newNode(t, standin.Healthy(4))
+	n.start()
+	n.await(ready)
+	n.logXid(79)
+	n.await("False/FatalXid")
+	n.must(testenv.Equal("report", n.object.Annotations[v1alpha1.AnnotationGPUReport], want))
+
+	n.probe.Kill()
+	n.set(hanging)
+	n.start("--timeout=1h")
+	n.awaitHang(1)
+	testenv.Consistently(t, time.Second, func() error {
+		n.cluster.Get(n.object)
+		return testenv.Equal("report during the first check", n.object.Annotations[v1alpha1.AnnotationGPUReport], want)
+	})
+
+	n.set(standin.Healthy(4))
+	n.start()
+	n.clear()
+	n.await(ready)
+	n.must(testenv.Equal("annotations", len(n.object.Annotations), 0))
 }

@@ -251,6 +251,18 @@ const (
 // rule, which therefore needs no finalizer.
 const AnnotationUnhealthyTaints = "gpugate.dev/unhealthy-taints"
 
+// AnnotationGPUReport on a node is the probe's account, in JSON, of the GPUs that
+// have failed or have MIG instances. It is written together with ConditionGPUReady.
+const AnnotationGPUReport = "gpugate.dev/gpu-report"
+
+// Reasons of ConditionGPUReady=Unknown that are no fault of the node.
+const (
+	// ReasonPaused says that the driver or the MIG layout is being changed.
+	ReasonPaused = "Paused"
+	// ReasonPassedThrough says that all of the node's GPUs are kept for virtual machines.
+	ReasonPassedThrough = "PassedThrough"
+)
+
 // ReadinessRuleList is a list of ReadinessRules.
 //
 // +kubebuilder:object:root=true

@@ -65,6 +65,8 @@ type GPU struct {
 	Fabric       FabricState
 	FabricStatus Result
 	FabricHealth int // 1 healthy, 2 unhealthy, 3 limited capacity
+	// FabricJoinQueries is how many times, in each NVML session, the fabric reads as in progress at first.
+	FabricJoinQueries int
 
 	MIGEnabled, MIGChangePending bool
 	MIGInstances                 int
@@ -115,7 +117,8 @@ func (s State) Write(path string) error {
 			"name": g.Name, "uuid": g.UUID, "bus": g.PCIBus, "memory": g.MemoryBytes,
 			"lost": g.Lost, "hangIn": g.HangIn,
 			"fabricState": g.Fabric, "fabricStatus": g.FabricStatus, "fabricHealth": g.FabricHealth,
-			"migEnabled": g.MIGEnabled, "migChangePending": g.MIGChangePending, "migInstances": g.MIGInstances,
+			"fabricJoinQueries": g.FabricJoinQueries,
+			"migEnabled":        g.MIGEnabled, "migChangePending": g.MIGChangePending, "migInstances": g.MIGInstances,
 			"eccErrors": g.ECCErrors, "sramExceeded": g.SRAMThresholdExceeded,
 			"remapPending": g.RemapPending, "remapFailed": g.RemapFailed, "retirementPending": g.RetirementPending,
 			"recoveryAction": g.RecoveryAction, "recoveryResult": g.RecoveryResult,

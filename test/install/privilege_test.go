@@ -89,6 +89,9 @@ func TestProbeIsConfined(t *testing.T) {
 		{"a token of no pod", unbound, "own", gpuReady, "only the node that it runs on"},
 		{"another condition", bound, "own", `{"status": {"conditions": [{"type": "Ready", "status": "False"}]}}`, "only the condition"},
 		{"capacity", bound, "own", `{"status": {"allocatable": {"nvidia.com/gpu": "8"}}}`, "only the condition"},
+		{"add its report", bound, "own", `{"metadata": {"annotations": {"gpugate.dev/gpu-report": "{}"}}}`, allowed},
+		{"remove its report", bound, "own", `{"metadata": {"annotations": {"gpugate.dev/gpu-report": null}}}`, allowed},
+		{"another annotation", bound, "own", `{"metadata": {"annotations": {"gpugate.dev/ignore-health": "true"}}}`, "only the condition"},
 		{"a label", bound, "own", `{"metadata": {"labels": {"pool": "x"}}}`, "only the condition"},
 	} {
 		t.Run(test.name, func(t *testing.T) {

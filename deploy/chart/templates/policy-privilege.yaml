@@ -84,10 +84,11 @@ spec:
     expression: request.userInfo.username == "system:serviceaccount:{{ .Values.namespaces.probe }}:gpugate-probe"
   variables:
   {{- range $age, $object := dict "new" "dyn(object)" "old" "dyn(oldObject)" }}
-  # All that the status subresource can change, but for the probe's condition.
+  # All that the status subresource can change, but for the probe's condition and report.
   - name: {{ $age }}Rest
     expression: >-
-      [dyn({{ $object }}.metadata.transformMap(field, value, field != "managedFields", value)),
+      [dyn({{ $object }}.metadata.transformMap(field, value, !(field in ["managedFields", "annotations"]), value)),
+      dyn({{ $object }}.metadata.?annotations.orValue({}).transformMap(key, value, key != "gpugate.dev/gpu-report", value)),
       dyn({{ $object }}.status.transformMap(field, value, field != "conditions", value)),
       dyn({{ $object }}.status.?conditions.orValue([]).filter(condition, condition.type != "nvidia.com/GPUReady"))]
   {{- end }}
@@ -98,7 +99,7 @@ spec:
     message: a probe may change only the node that it runs on
   - expression: variables.newRest == variables.oldRest
     reason: Forbidden
-    message: a probe may change only the condition nvidia.com/GPUReady
+    message: a probe may change only the condition nvidia.com/GPUReady and the annotation gpugate.dev/gpu-report
 ---
 {{ include "gpugate.policyBinding" (list "gpugate-probe" "probe") }}
 {{- end }}

@@ -12,7 +12,7 @@ kind: ClusterRole
 {{ include "gpugate.metadata" (list "gpugate-probe" "probe") }}
 rules:
 - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
-# The policy gpugate-probe narrows this to one condition of the probe's own node.
+# The policy gpugate-probe narrows this to one condition and one annotation of the probe's own node.
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list]}
 ---

@@ -18,7 +18,7 @@ enum {
   VERSION_MISMATCH = 18,
   UNKNOWN = 999,
 };
-enum { MIG_SLOTS = 7, FIELD_RECOVERY_ACTION = 230, VALUE_UNSIGNED_INT = 1 };
+enum { MIG_SLOTS = 7, FABRIC_IN_PROGRESS = 2, FIELD_RECOVERY_ACTION = 230, VALUE_UNSIGNED_INT = 1 };
 
 typedef struct { char legacy[16]; unsigned domain, bus, device, id, subsystem; char bus_id[32]; } pci_info;
 typedef struct { uint64_t total, free, used; } memory_info;
@@ -149,15 +149,22 @@ int nvmlDeviceGetMemoryInfo(handle device, memory_info *memory) {
   return SUCCESS;
 }
 
+// Without persistence mode, a GPU joins the fabric anew in each process.
+static fabric_info query_fabric(int gpu) {
+  static uint64_t queries[UINT8_MAX + 1];
+  if (queries[(uint8_t)gpu]++ < number(gpu, "fabricJoinQueries")) return (fabric_info){.state = FABRIC_IN_PROGRESS};
+  return (fabric_info){.state = number(gpu, "fabricState"), .status = number(gpu, "fabricStatus")};
+}
+
 int nvmlDeviceGetGpuFabricInfo(handle device, fabric_info *fabric) {
   LIVE(device);
-  *fabric = (fabric_info){.state = number(gpu, "fabricState"), .status = number(gpu, "fabricStatus")};
+  *fabric = query_fabric(gpu);
   return SUCCESS;
 }
 
 int nvmlDeviceGetGpuFabricInfoV(handle device, fabric_info_v3 *fabric) {
   LIVE(device);
-  fabric->v1 = (fabric_info){.state = number(gpu, "fabricState"), .status = number(gpu, "fabricStatus")};
+  fabric->v1 = query_fabric(gpu);
   fabric->summary = number(gpu, "fabricHealth");
   return SUCCESS;
 }

@@ -29,18 +29,19 @@ const component = "gpugate-probe"
 
 // Subject says what to check, and how.
 type Subject struct {
-	Health    health.Config
-	Host      driver.Host
-	Timeout   time.Duration
-	KernelLog string
-	StateDir  state.Dir
-	BootID    string
+	Health     health.Config
+	Host       driver.Host
+	Timeout    time.Duration
+	FabricWait time.Duration
+	KernelLog  string
+	StateDir   state.Dir
+	BootID     string
 }
 
 // CheckOnce judges the GPUs with no cluster. It heeds the memory of a running
 // probe, and changes nothing.
 func CheckOnce(ctx context.Context, s Subject) (health.Observation, health.Verdict) {
-	inspector := driver.Inspector{Host: s.Host, Timeout: s.Timeout}
+	inspector := driver.Inspector{Host: s.Host, Timeout: s.Timeout, FabricWait: s.FabricWait}
 	facts := health.Facts{Observation: inspector.Inspect(ctx)}
 	memory, _, err := s.StateDir.Memory(s.BootID)
 	if err != nil {
@@ -92,11 +93,11 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
-	view := &nodeView{}
+	view := &nodeView{name: options.NodeName}
 	report := newReporter(registry, events.NewRecorder(scheme.Scheme, corev1.EventSource{Component: component, Host: options.NodeName}), view)
 	l := &loop{
 		Options: options, view: view, report: report, resources: resources,
-		inspector: driver.Inspector{Host: options.Host, Timeout: options.Timeout, LockFile: options.StateDir.LockFile()},
+		inspector: driver.Inspector{Host: options.Host, Timeout: options.Timeout, FabricWait: options.FabricWait, LockFile: options.StateDir.LockFile()},
 		log:       kmsg.Log{Path: options.KernelLog},
 		publisher: &publisher{nodes: core.Nodes(), view: view, heartbeat: options.Heartbeat, errors: report.publishErrors, wake: make(signal, 1)},
 		wake:      make(signal, 1),
@@ -108,9 +109,9 @@ func Run(ctx context.Context, config *rest.Config, options Options) error {
 	}
 	defer stopServing()
 
-	slog.Info("Waiting for the node", "node", options.NodeName, "server", config.Host)
-	// The watch is not awaited: it can sleep through a long back-off.
-	go view.watch(ctx, core, options.NodeName, func() {
+	slog.Info("Starting", "node", options.NodeName, "server", config.Host)
+	// The watch is not awaited: it can be stuck in a dead connection.
+	go view.watch(ctx, core, func() {
 		l.wake.send()
 		l.publisher.wake.send()
 	})

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/probe/internal/health"
@@ -20,12 +21,10 @@ import (
 
 const (
 	requestTimeout = 15 * time.Second
-	// jitter spreads a fleet's heartbeats and retries.
+	// jitter spreads a fleet's heartbeats.
 	jitter = 0.2
-	// The pause after a write doubles from the first to the second while writes
-	// fail. It also slows a fight with another writer of the condition.
-	shortestPause = 500 * time.Millisecond
-	longestPause  = 15 * time.Second
+	// writesPerSecond slows a fight with another writer of the condition.
+	writesPerSecond = 2
 )
 
 // publisher keeps the node's condition equal to the latest verdict. It has its
@@ -46,10 +45,11 @@ func (p *publisher) set(verdict health.Verdict) {
 }
 
 func (p *publisher) run(ctx context.Context) {
-	// The first verdict is always written, so that a restart renews the heartbeat.
 	heartbeat := time.NewTimer(p.heartbeat)
 	defer heartbeat.Stop()
-	due, pause := true, shortestPause
+	pace := flowcontrol.NewTokenBucketRateLimiter(writesPerSecond, 1)
+	// The first verdict is always written, so that a restart renews the heartbeat.
+	due := true
 	for {
 		select {
 		case <-ctx.Done():
@@ -59,32 +59,37 @@ func (p *publisher) run(ctx context.Context) {
 			due = true
 		}
 		verdict, node := p.verdict.Load(), p.view.get()
-		if verdict == nil || node == nil {
+		if verdict == nil || node == nil || !due && isPublished(node, *verdict) {
 			continue
 		}
-		condition, changed := nextCondition(conditionOf(node), *verdict, metav1.Now())
-		if !changed && !due {
-			continue
+		// Both fail only when ctx ends.
+		if pace.Wait(ctx) != nil || retry.DelayFunc().Until(ctx, true, true, p.publish) != nil {
+			return
 		}
-		if err := p.write(ctx, node.Name, condition); err == nil {
-			due, pause = false, shortestPause
-			heartbeat.Reset(wait.Jitter(p.heartbeat, jitter))
-		} else if ctx.Err() == nil {
-			slog.Error("Cannot publish the condition; will retry", "err", err)
-			p.errors.Inc()
-			// The write may have landed all the same, so the view cannot be trusted.
-			due, pause = true, min(2*pause, longestPause)
-			p.wake.send()
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait.Jitter(pause, jitter)):
-		}
+		due = false
+		heartbeat.Reset(wait.Jitter(p.heartbeat, jitter))
 	}
 }
 
-func nextCondition(current corev1.NodeCondition, verdict health.Verdict, now metav1.Time) (next corev1.NodeCondition, changed bool) {
-	next = corev1.NodeCondition{
+func isPublished(node *corev1.Node, verdict health.Verdict) bool {
+	current := conditionOf(node)
+	return string(current.Status) == string(verdict.Status) && current.Reason == verdict.Reason && current.Message == verdict.Message &&
+		node.Annotations[v1alpha1.AnnotationGPUReport] == verdict.Report.Encode()
+}
+
+// publish makes one attempt with the latest verdict. It writes even one that the
+// view has, because a write that failed may have landed all the same.
+func (p *publisher) publish(ctx context.Context) (done bool, _ error) {
+	err := p.write(ctx, p.view.get(), *p.verdict.Load())
+	if err != nil && ctx.Err() == nil {
+		slog.Error("Cannot publish the condition; will retry", "err", err)
+		p.errors.Inc()
+	}
+	return err == nil, nil
+}
+
+func nextCondition(current corev1.NodeCondition, verdict health.Verdict, now metav1.Time) corev1.NodeCondition {
+	next := corev1.NodeCondition{
 		Type: v1alpha1.ConditionGPUReady, Status: corev1.ConditionStatus(verdict.Status),
 		Reason: verdict.Reason, Message: verdict.Message,
 		LastHeartbeatTime: now, LastTransitionTime: now,
@@ -92,20 +97,28 @@ func nextCondition(current corev1.NodeCondition, verdict health.Verdict, now met
 	if next.Status == current.Status && !current.LastTransitionTime.IsZero() {
 		next.LastTransitionTime = current.LastTransitionTime
 	}
-	return next, next.Status != current.Status || next.Reason != current.Reason || next.Message != current.Message
+	return next
 }
 
-// write merges by condition type, so it neither conflicts with the kubelet nor undoes its work.
-func (p *publisher) write(ctx context.Context, name string, condition corev1.NodeCondition) error {
-	patch, err := json.Marshal(map[string]any{"status": map[string]any{"conditions": []corev1.NodeCondition{condition}}})
+// write merges by condition type, so it neither conflicts with the kubelet nor
+// undoes its work. The report goes in the same patch, so the two always agree.
+func (p *publisher) write(ctx context.Context, node *corev1.Node, verdict health.Verdict) error {
+	var report *string // Null removes the annotation.
+	if encoded := verdict.Report.Encode(); encoded != "" {
+		report = &encoded
+	}
+	patch, err := json.Marshal(map[string]any{
+		"metadata": map[string]any{"annotations": map[string]any{v1alpha1.AnnotationGPUReport: report}},
+		"status":   map[string]any{"conditions": []corev1.NodeCondition{nextCondition(conditionOf(node), verdict, metav1.Now())}},
+	})
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	node, err := p.nodes.Patch(ctx, name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: component}, "status")
+	written, err := p.nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{FieldManager: component}, "status")
 	if err == nil {
-		p.view.advance(node)
+		p.view.advance(written)
 	}
 	return err
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/record"
 
 	"github.com/gpugate/gpugate/probe/internal/health"
@@ -101,10 +102,19 @@ func (r *reporter) xid(x health.Xid, fatal bool, gpus []health.Identity) {
 	r.event(corev1.EventTypeWarning, "Xid", x.Describe(gpus))
 }
 
+func (r *reporter) sxid(x health.Xid) {
+	slog.Warn("Fatal SXid", "sxid", x.Code, "nvswitch", x.PCI)
+	r.event(corev1.EventTypeWarning, "SXid", x.DescribeSwitch())
+}
+
 // event relies on the recorder to count repeats and to limit the rate.
 func (r *reporter) event(eventType, reason, message string) {
-	node := r.view.get()
-	r.events.Event(&corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}, eventType, reason, message)
+	// Until the Node has been seen its name stands for its UID, as in the kubelet's events.
+	uid := types.UID(r.view.name)
+	if node := r.view.get(); node != nil {
+		uid = node.UID
+	}
+	r.events.Event(&corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: r.view.name, UID: uid}, eventType, reason, message)
 }
 
 // perReason gives each reason its own rate limit, so that a storm of

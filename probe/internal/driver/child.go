@@ -34,7 +34,7 @@ const (
 )
 
 // RunChild is the child's side of an inspection.
-func RunChild(library string) error {
+func RunChild(library string, fabricWait time.Duration) error {
 	go func() {
 		// Standard input closes when the parent dies.
 		_, _ = io.Copy(io.Discard, os.Stdin)
@@ -44,7 +44,7 @@ func RunChild(library string) error {
 	syscall.CloseOnExec(reportsFD)
 	syscall.CloseOnExec(lockFD)
 	parent := json.NewEncoder(os.NewFile(reportsFD, "reports"))
-	result := queryNVML(library, func(step string) { _ = parent.Encode(report{Step: step}) })
+	result := queryNVML(library, fabricWait, func(step string) { _ = parent.Encode(report{Step: step}) })
 	return parent.Encode(report{Result: &result})
 }
 
@@ -60,7 +60,7 @@ type child struct {
 	stderr head
 }
 
-func startChild(library string, lock *os.File) (*child, error) {
+func startChild(library string, fabricWait time.Duration, lock *os.File) (*child, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func startChild(library string, lock *os.File) (*child, error) {
 
 	c := &child{exited: make(chan struct{})}
 	c.step.Store("start-up")
-	cmd := exec.Command(self, ChildCommand, "--", library)
+	cmd := exec.Command(self, ChildCommand, "--fabric-wait", fabricWait.String(), "--", library)
 	cmd.ExtraFiles = []*os.File{childsEnd, lock}
 	cmd.Stderr = &c.stderr
 	cmd.WaitDelay = lingerLimit
@@ -102,7 +102,8 @@ func (c *child) follow(cmd *exec.Cmd, reports *os.File) {
 			if decoder.Decode(&r) != nil {
 				return
 			}
-			if c.result = r.Result; r.Step != "" {
+			c.result = r.Result
+			if r.Step != "" {
 				c.step.Store(r.Step)
 			}
 		}

@@ -6,6 +6,7 @@ package driver
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 
@@ -51,16 +52,33 @@ func (h Host) locate() (string, *health.DriverFault) {
 
 func (h Host) search() string {
 	triplet := map[string]string{"amd64": "x86_64", "arm64": "aarch64", "ppc64le": "powerpc64le"}[runtime.GOARCH] + "-linux-gnu"
+	dirs := []string{
+		"usr/lib64", "usr/lib/" + triplet, "lib64", "lib/" + triplet,
+		".",                                                               // The root itself, so that any other layout can be named.
+		"usr/local/lib", "usr/local/glibc/usr/lib", "usr/local/glibc/lib", // Talos
+		"usr/lib/nvidia/tesla", "usr/lib", // Bottlerocket
+	}
 	for _, root := range h.DriverRoots {
 		root = within(h.Root, root)
-		// The root itself comes last, so that any other layout can be named.
-		for _, dir := range []string{"usr/lib64", "usr/lib/" + triplet, "lib64", "lib/" + triplet, "."} {
+		for _, dir := range dirs {
 			if library := within(root, dir, libraryName); exists(library) {
 				return library
 			}
 		}
 	}
 	return ""
+}
+
+var sharedNVSwitchMode = regexp.MustCompile(`(?m)^\s*FABRIC_MODE\s*=\s*1\b`)
+
+// sharesNVSwitch reports whether the fabric manager is set to its shared NVSwitch mode.
+func (h Host) sharesNVSwitch() bool {
+	for _, root := range h.DriverRoots {
+		if config, err := os.ReadFile(within(within(h.Root, root), "usr/share/nvidia/nvswitch/fabricmanager.cfg")); err == nil {
+			return sharedNVSwitchMode.Match(config)
+		}
+	}
+	return false
 }
 
 // pciGPUs lists the NVIDIA GPUs on the PCI bus, apart from virtual functions.

@@ -3,11 +3,14 @@
 package driver
 
 import (
+	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/dl"
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/gpugate/gpugate/probe/internal/health"
 )
@@ -20,7 +23,7 @@ type session struct {
 	announce func(step string)
 }
 
-func queryNVML(path string, announce func(step string)) health.Observation {
+func queryNVML(path string, fabricWait time.Duration, announce func(step string)) health.Observation {
 	s := session{nvml: nvml.New(nvml.WithLibraryPath(path)), library: dl.New(path, dl.RTLD_LAZY|dl.RTLD_GLOBAL), announce: announce}
 	if fault := s.open(path); fault != nil {
 		return health.Observation{Fault: fault}
@@ -40,10 +43,32 @@ func queryNVML(path string, announce func(step string)) health.Observation {
 		o.Fault = health.Faultf(health.DriverUnusable, "nvmlDeviceGetCount: %s", s.describe(ret))
 		return o
 	}
+	var queries []*gpuQuery
 	for index := range count {
-		o.GPUs = append(o.GPUs, s.queryGPU(index))
+		queries = append(queries, s.queryGPU(index))
+	}
+	awaitFabric(queries, fabricWait)
+	for _, q := range queries {
+		o.GPUs = append(o.GPUs, q.gpu)
 	}
 	return o
+}
+
+// awaitFabric asks again about the GPUs that are joining the fabric. A later
+// check cannot do that: without persistence mode, a GPU begins anew in each session.
+func awaitFabric(queries []*gpuQuery, limit time.Duration) {
+	if !slices.ContainsFunc(queries, (*gpuQuery).isJoiningFabric) {
+		return
+	}
+	// A GPU that takes longer is reported as it is.
+	_ = wait.PollUntilContextTimeout(context.Background(), 100*time.Millisecond, limit, false, func(context.Context) (bool, error) {
+		for _, q := range queries {
+			if q.isJoiningFabric() {
+				q.fabric()
+			}
+		}
+		return !slices.ContainsFunc(queries, (*gpuQuery).isJoiningFabric), nil
+	})
 }
 
 func (s session) open(path string) *health.DriverFault {

@@ -5,6 +5,7 @@ package driver
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
@@ -20,8 +21,8 @@ type gpuQuery struct {
 	gone bool
 }
 
-func (s session) queryGPU(index int) health.GPU {
-	q := gpuQuery{session: s, gpu: health.GPU{Identity: health.Identity{Index: index}}}
+func (s session) queryGPU(index int) *gpuQuery {
+	q := &gpuQuery{session: s, gpu: health.GPU{Identity: health.Identity{Index: index}}}
 	if !q.ask(health.CheckLost, "nvmlDeviceGetHandleByIndex", func() (ret nvml.Return) {
 		q.device, ret = s.nvml.DeviceGetHandleByIndex(index)
 		return ret
@@ -30,7 +31,7 @@ func (s session) queryGPU(index int) health.GPU {
 		if !q.gone {
 			q.gpu.Failures[0].Kind = health.Lost
 		}
-		return q.gpu
+		return q
 	}
 	q.identity()
 	q.fabric()
@@ -38,7 +39,7 @@ func (s session) queryGPU(index int) health.GPU {
 	q.memoryErrors()
 	q.recoveryAction()
 	q.performance()
-	return q.gpu
+	return q
 }
 
 // ask makes one call, and records its failure against a check.
@@ -110,7 +111,15 @@ func pciAddress(pci nvml.PciInfo) string {
 	return fmt.Sprintf("%04x:%02x:%02x.%x", domain, bus, device, function)
 }
 
+func (q *gpuQuery) isJoiningFabric() bool {
+	return !q.gone && (q.gpu.FabricState == nvml.GPU_FABRIC_STATE_NOT_STARTED || q.gpu.FabricState == nvml.GPU_FABRIC_STATE_IN_PROGRESS)
+}
+
+// fabric replaces any earlier answers about the fabric.
 func (q *gpuQuery) fabric() {
+	q.gpu.Failures = slices.DeleteFunc(q.gpu.Failures, func(f health.Failure) bool {
+		return f.Check == health.CheckFabric || f.Check == health.CheckFabricHealth
+	})
 	info, ok := get(q, health.CheckFabric, "nvmlDeviceGetGpuFabricInfo", q.device.GetGpuFabricInfo)
 	q.gpu.FabricState, q.gpu.FabricStatus = int(info.State), int(info.Status)
 	if ok && info.State != nvml.GPU_FABRIC_STATE_COMPLETED {

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/gpureport"
 )
 
 // History is what earlier checks in the same boot have shown.
@@ -15,8 +18,9 @@ type History struct {
 	MIGLayout string `json:"migLayout,omitempty"`
 	// Seen holds every GPU that has answered.
 	Seen []Identity `json:"seen,omitempty"`
-	// Xids holds the fatal ones.
-	Xids []Xid `json:"xids,omitempty"`
+	// Xids and SXids hold the fatal errors of GPUs and of NVSwitches.
+	Xids  []Xid `json:"xids,omitempty"`
+	SXids []Xid `json:"sxids,omitempty"`
 }
 
 // Learn adds gpus to those seen. In return, a lost GPU that no longer tells its
@@ -70,6 +74,8 @@ type Verdict struct {
 	Reason   string    `json:"reason"`
 	Message  string    `json:"message"`
 	Findings []Finding `json:"findings,omitempty"`
+	// Report is for programs that act on single GPUs.
+	Report gpureport.Report `json:"-"`
 }
 
 // Undecided returns the verdict on GPUs that have not been checked.
@@ -82,6 +88,9 @@ func Judge(config Config, facts Facts) Verdict {
 	j := judgement{Config: config, Facts: facts}
 	// The first blocking finding gives the reason, so causes come before effects.
 	j.checkXids()
+	if j.hasNothingToCheck() {
+		return Undecided(v1alpha1.ReasonPassedThrough, "all GPUs are passed through to virtual machines, and are not checked")
+	}
 	if j.Fault != nil {
 		j.fail(CheckDriver, j.Fault.Reason, "", j.Fault.Message)
 		return j.verdict()
@@ -90,7 +99,8 @@ func Judge(config Config, facts Facts) Verdict {
 	j.checkCount()
 	for _, c := range gpuChecks {
 		for _, g := range j.GPUs {
-			if problem := c.problem(g); problem != "" {
+			awaitsPartition := c.check == CheckFabric && j.SharedNVSwitch && g.FabricState == fabricInProgress
+			if problem := c.problem(g); problem != "" && !awaitsPartition {
 				j.failGPU(c.check, c.reason, g.Identity, problem)
 			}
 		}
@@ -109,13 +119,26 @@ func Judge(config Config, facts Facts) Verdict {
 func JudgeXids(config Config, facts Facts) (Verdict, bool) {
 	j := judgement{Config: config, Facts: facts}
 	j.checkXids()
-	return j.verdict(), slices.ContainsFunc(j.findings, func(f Finding) bool { return f.Blocking })
+	v := j.verdict()
+	// No check vouches for the other GPUs.
+	v.Report.NodeFault = v.Reason
+	return v, j.blocks()
 }
 
 type judgement struct {
 	Config
 	Facts
 	findings []Finding
+}
+
+// hasNothingToCheck reports whether virtual machines have all GPUs, with none missing or known to have failed.
+func (j *judgement) hasNothingToCheck() bool {
+	missing := slices.ContainsFunc(j.Seen, func(id Identity) bool { return !slices.Contains(j.PassedThrough, id.PCI) })
+	return j.AllPassedThrough() && len(j.PassedThrough) >= j.ExpectedGPUs && !missing && !j.blocks()
+}
+
+func (j *judgement) blocks() bool {
+	return slices.ContainsFunc(j.findings, func(f Finding) bool { return f.Blocking })
 }
 
 func (j *judgement) fail(check Check, reason, gpu, message string) {
@@ -134,9 +157,13 @@ func (j *judgement) add(f Finding) {
 }
 
 func (j *judgement) checkXids() {
+	const stands = ", which stands until a reboot or `gpugate-probe clear`"
+	for _, x := range j.SXids {
+		j.fail(CheckSXid, "FatalSXid", "", x.DescribeSwitch()+stands)
+	}
 	for _, x := range j.Xids {
 		if j.IsFatal(x) {
-			j.fail(CheckXid, "FatalXid", x.Key(j.Seen), x.Describe(j.Seen)+", which stands until a reboot or `gpugate-probe clear`")
+			j.fail(CheckXid, "FatalXid", x.Key(j.Seen), x.Describe(j.Seen)+stands)
 		}
 	}
 	if j.KernelLogError != "" {
@@ -187,18 +214,29 @@ func (j *judgement) checkCount() {
 			}
 		}
 	}
-	switch expected := max(j.ExpectedGPUs, len(j.OnBus), len(j.Seen)-len(j.PassedThrough)); {
-	case len(j.findings) > before:
-	case len(j.GPUs) < expected:
+	named := len(j.findings) - before
+	switch expected := j.expectedGPUs(); {
+	case len(j.GPUs)+named < expected:
 		j.fail(CheckCount, reason, "", fmt.Sprintf("NVML lists %d of the %d GPUs expected", len(j.GPUs), expected))
-	case len(j.GPUs) == 0:
+	case len(j.GPUs)+named == 0:
 		j.fail(CheckCount, "NoGPUs", "", "NVML lists no GPUs")
 	}
 }
 
+// expectedGPUs is the least number of GPUs that NVML should list.
+func (j *judgement) expectedGPUs() int {
+	seen := 0
+	for _, id := range j.Seen {
+		if !slices.Contains(j.PassedThrough, id.PCI) {
+			seen++
+		}
+	}
+	return max(j.ExpectedGPUs, len(j.OnBus), seen)
+}
+
 func (j *judgement) verdict() Verdict {
 	const mostInMessage = 4
-	v := Verdict{Status: NotReady, Findings: j.findings}
+	v := Verdict{Status: NotReady, Findings: j.findings, Report: j.report()}
 	var messages []string
 	for _, f := range j.findings {
 		if f.Blocking {

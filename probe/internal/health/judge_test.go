@@ -68,7 +68,7 @@ func TestMIGLayout(t *testing.T) {
 		"custom, with no instances":        {"mine", "success", whole, Ready},
 		"custom, on some GPUs":             {"mine", "", half, Ready},
 	} {
-		node := &Node{Labels: map[string]string{labelMIGConfig: test.layout, labelMIGState: test.state}}
+		node := &Node{Labels: map[string]string{"nvidia.com/mig.config": test.layout, "nvidia.com/mig.config.state": test.state}}
 		if v := judge(Facts{Observation: gpus(2, test.gpu), Node: node}); v.Status != test.want {
 			t.Errorf("%s: got %s (%s), want %s", name, v.Status, v.Message, test.want)
 		}
@@ -79,6 +79,12 @@ func TestPaused(t *testing.T) {
 	for label, want := range map[string]bool{
 		"nvidia.com/gpu.deploy.client=paused-for-driver-upgrade":         true,
 		"nvidia.com/gpu.deploy.device-plugin=true_paused-for-mig-change": true,
+		"nvidia.com/gpu.deploy.dra-driver=paused-for-driver-upgrade":     true,
+		"nvidia.com/gpu.deploy.dcgm-dra=paused-for-driver-upgrade":       true,
+		"example.com/note=paused-for-lunch":                              false,
+		"nvidia.com/gpu.workload.config=vm-passthrough":                  true,
+		"nvidia.com/gpu.workload.config=vm-vgpu":                         true,
+		"nvidia.com/gpu.workload.config=container":                       false,
 		"nvidia.com/gpu.deploy.device-plugin=false":                      false,
 		"nvidia.com/mig.config.state=pending":                            true,
 		"nvidia.com/mig.config.state=rebooting":                          true,
@@ -101,6 +107,76 @@ func TestGPUGivenToAVirtualMachineIsNotMissing(t *testing.T) {
 	facts.PassedThrough = []string{"0000:01:00.0"}
 	if v := judge(facts); v.Status != Ready {
 		t.Errorf("got %+v", v)
+	}
+}
+
+func TestPassThroughHidesNoFault(t *testing.T) {
+	passed := Observation{PassedThrough: []string{"0000:00:00.0"}}
+	for name, test := range map[string]struct {
+		history History
+		want    string
+	}{
+		"nothing else":                 {History{}, "PassedThrough"},
+		"it answered before":           {History{Seen: []Identity{{PCI: "0000:00:00.0"}}}, "PassedThrough"},
+		"another has gone off the bus": {History{Seen: []Identity{{PCI: "0000:01:00.0"}}}, "GPUMissing"},
+		"a switch has failed":          {History{SXids: []Xid{{24007, "0000:c3:00"}}}, "FatalSXid"},
+	} {
+		if v := judge(Facts{Observation: passed, History: test.history}); v.Reason != test.want {
+			t.Errorf("%s: got %s, want %s", name, v.Reason, test.want)
+		}
+	}
+}
+
+func TestReportTellsAFailedGPUFromAFailedNode(t *testing.T) {
+	const failed = `"failed":[{"pci":"0000:01:00.0","reason":`
+	xid := Xid{79, "0000:01:00"}
+	for name, test := range map[string]struct {
+		change   func(*Facts)
+		expected int
+		want     string
+	}{
+		"healthy":   {change: func(*Facts) {}},
+		"a warning": {change: func(f *Facts) { f.GPUs[1].ECCErrors = 1 }},
+		"two faults of one GPU": {
+			change: func(f *Facts) { f.GPUs[1].RemapFailed, f.Xids = true, []Xid{xid} },
+			want:   `{"gpus":2,` + failed + `"FatalXid"}]}`,
+		},
+		"on the bus and hidden from NVML": {
+			change:   func(f *Facts) { f.GPUs, f.Seen, f.OnBus = f.GPUs[:1], nil, []string{"0000:00:00.0", "0000:01:00.0"} },
+			expected: 2, want: `{"gpus":2,` + failed + `"GPUMissing"}]}`,
+		},
+		"one gone, and one that never showed": {
+			change:   func(f *Facts) { f.GPUs = f.GPUs[:1] },
+			expected: 3, want: `{"gpus":3,` + failed + `"GPUMissing"}],"nodeFault":"GPUMissing"}`,
+		},
+		"an Xid that hangs the driver": {
+			change: func(f *Facts) { f.Observation, f.Xids = Observation{Fault: Faultf(CheckTimedOut, "")}, []Xid{xid} },
+			want:   `{"gpus":2,` + failed + `"FatalXid"}],"nodeFault":"CheckTimedOut"}`,
+		},
+		"an Xid and an SXid": {
+			change: func(f *Facts) { f.Xids, f.SXids = []Xid{xid}, []Xid{{24007, "0000:c3:00"}} },
+			want:   `{"gpus":2,` + failed + `"FatalXid"}],"nodeFault":"FatalSXid"}`,
+		},
+		"outside the fabric": {
+			change: func(f *Facts) { f.GPUs[1].FabricState = fabricInProgress },
+			want:   `{"gpus":2,` + failed + `"FabricNotReady"}],"nodeFault":"FabricNotReady"}`,
+		},
+		"not yet set up": {
+			change: func(f *Facts) { f.GPUs[1].MIGChangePending = true },
+			want:   `{"gpus":2,` + failed + `"MIGModePending"}],"nodeFault":"MIGModePending"}`,
+		},
+		"MIG": {
+			change: func(f *Facts) { f.GPUs[1].MIGEnabled, f.GPUs[1].MIGInstances = true, 7 },
+			want:   `{"gpus":2,"partitioned":[{"pci":"0000:01:00.0","instances":7}]}`,
+		},
+	} {
+		facts := Facts{Observation: gpus(2)}
+		facts.Learn(facts.GPUs)
+		test.change(&facts)
+		config := Config{Policies: DefaultPolicies(), FatalXids: DefaultFatalXids(), ExpectedGPUs: test.expected}
+		if got := Judge(config, facts).Report.Encode(); got != test.want {
+			t.Errorf("%s: got %s, want %s", name, got, test.want)
+		}
 	}
 }
 

@@ -19,7 +19,13 @@ type Observation struct {
 	// sees: those that NVML should list, and those kept for virtual machines.
 	OnBus, PassedThrough []string
 	ToolkitReady         bool
+	// SharedNVSwitch is set when the fabric manager joins a GPU to the fabric
+	// only once a workload has activated its partition.
+	SharedNVSwitch bool
 }
+
+// AllPassedThrough reports whether the kernel sees GPUs, and keeps all for virtual machines.
+func (o Observation) AllPassedThrough() bool { return len(o.OnBus) == 0 && len(o.PassedThrough) > 0 }
 
 // DriverFault says why NVML gave no answer.
 type DriverFault struct {
@@ -109,6 +115,11 @@ type Xid struct {
 	Code int `json:"code"`
 	// PCI lacks the function: 0000:1a:00.
 	PCI string `json:"pci"`
+}
+
+// DescribeSwitch names an Xid that came from an NVSwitch, which calls it an SXid.
+func (x Xid) DescribeSwitch() string {
+	return fmt.Sprintf("the NVSwitch at %s reported the fatal SXid %d", x.PCI, x.Code)
 }
 
 // Describe names the Xid and, as exactly as gpus allows, its GPU.

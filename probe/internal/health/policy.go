@@ -31,6 +31,7 @@ const (
 	CheckThrottling      Check = "throttling"
 	CheckPersistence     Check = "persistence"
 	CheckXid             Check = "xid"
+	CheckSXid            Check = "sxid"
 	CheckToolkit         Check = "toolkit"
 	CheckAdvertised      Check = "advertised"
 )
@@ -57,7 +58,7 @@ type Policies map[Check]Policy
 func DefaultPolicies() Policies {
 	return Policies{
 		CheckDriver: Block, CheckCount: Block, CheckLost: Block, CheckFabric: Block, CheckFabricHealth: Block,
-		CheckSRAM: Block, CheckRowRemap: Block, CheckRecovery: Block, CheckXid: Block,
+		CheckSRAM: Block, CheckRowRemap: Block, CheckRecovery: Block, CheckXid: Block, CheckSXid: Block,
 
 		CheckMIGMode: Startup, CheckMIGInstances: Startup, CheckRecoveryPeers: Startup,
 

@@ -18,6 +18,8 @@ import (
 // Record is an Xid's line in the kernel log.
 type Record struct {
 	health.Xid
+	// NVSwitch is set for an SXid. Only those that the driver calls fatal are read.
+	NVSwitch bool
 	// Sequence rises with each line in one boot.
 	Sequence uint64
 }
@@ -27,9 +29,17 @@ type Record struct {
 var xidLine = regexp.MustCompile(
 	`^(\d+),(\d+),[^;]*;NVRM: Xid \((?:PCI:)?([[:xdigit:]]{4,8}):([[:xdigit:]]{2}:[[:xdigit:]]{2})(?:[. ][^)]*)?\): (\d{1,9})(?:[, ]|$)`)
 
+// sxidLine has the groups of xidLine, and matches "...;nvidia-nvswitchN: SXid (PCI:ADDRESS): CODE, Fatal".
+var sxidLine = regexp.MustCompile(
+	`^(\d+),(\d+),[^;]*;nvidia-nvswitch\d+: SXid \(PCI:([[:xdigit:]]{4,8}):([[:xdigit:]]{2}:[[:xdigit:]]{2})\.\d\): (\d{1,9}), Fatal\b`)
+
 // Parse reads one line in the format of /dev/kmsg.
 func Parse(line []byte) (Record, bool) {
 	match := xidLine.FindSubmatch(line)
+	fromSwitch := match == nil
+	if fromSwitch {
+		match = sxidLine.FindSubmatch(line)
+	}
 	if match == nil {
 		return Record{}, false
 	}
@@ -45,7 +55,7 @@ func Parse(line []byte) (Record, bool) {
 	domain, _ := strconv.ParseUint(string(match[3]), 16, 32)
 	code, _ := strconv.Atoi(string(match[5]))
 	pci := fmt.Sprintf("%04x:%s", domain, strings.ToLower(string(match[4])))
-	return Record{Xid: health.Xid{Code: code, PCI: pci}, Sequence: sequence}, true
+	return Record{Xid: health.Xid{Code: code, PCI: pci}, NVSwitch: fromSwitch, Sequence: sequence}, true
 }
 
 // Log follows /dev/kmsg, or a file in its format, from the oldest line kept.

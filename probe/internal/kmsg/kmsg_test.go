@@ -27,13 +27,17 @@ var lines = map[string]Record{
 	"4,4,99,-;NVRM: Xid (PCI:00000009:01:00.0): 154":                                               record(4, "0009:01:00", 154),
 	"4,5,99,-;NVRM: Xid (PCI:0000:61:00): 13, name=NVRM: Xid (PCI:0000:61:00): 79,":                record(5, "0000:61:00", 13),
 
-	"12,6,99,-;NVRM: Xid (PCI:0000:61:00): 79, written by a user's process": {},
-	"6,7,99,-;segfault in a;NVRM: Xid (PCI:0000:61:00): 79, a quoted name":  {},
-	"4,8,99,-;nvidia-nvswitch0: SXid (PCI:0000:c1:00.0): 28006, Non-fatal":  {},
-	"4,9,99,-;NVRM: Xid (PCI:0000:61:00): 99999999999999999999,":            {},
-	"4,18446744073709551615,99,-;NVRM: Xid (PCI:0000:61:00): 79,":           {},
-	" DEVICE=+pci:0000:61:00.0":                                             {},
-	"":                                                                      {},
+	"3,6,99,-;nvidia-nvswitch2: SXid (PCI:0000:C3:00.0): 24007, Fatal, Link 30 timeout": {Xid: health.Xid{Code: 24007, PCI: "0000:c3:00"}, NVSwitch: true, Sequence: 6},
+
+	"11,6,99,-;nvidia-nvswitch2: SXid (PCI:0000:c3:00.0): 24007, Fatal, a user's": {},
+	"3,6,99,-;nvidia-nvswitch2: SXid (PCI:0000:c3:00.0): 24007, Data {0x10}":      {},
+	"12,6,99,-;NVRM: Xid (PCI:0000:61:00): 79, written by a user's process":       {},
+	"6,7,99,-;segfault in a;NVRM: Xid (PCI:0000:61:00): 79, a quoted name":        {},
+	"4,8,99,-;nvidia-nvswitch0: SXid (PCI:0000:c1:00.0): 28006, Non-fatal":        {},
+	"4,9,99,-;NVRM: Xid (PCI:0000:61:00): 99999999999999999999,":                  {},
+	"4,18446744073709551615,99,-;NVRM: Xid (PCI:0000:61:00): 79,":                 {},
+	" DEVICE=+pci:0000:61:00.0": {},
+	"":                          {},
 }
 
 func TestParse(t *testing.T) {

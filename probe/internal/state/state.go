@@ -24,17 +24,23 @@ type Memory struct {
 	// NextSequence is the first line of the kernel log that is news. The log
 	// replays its past to each new reader, faults that were cleared included.
 	NextSequence uint64 `json:"nextSequence"`
+	// Pause is the verdict of the node's labels, if they last asked for no checks.
+	// It holds for a restarted probe that has yet to reach the API server.
+	Pause health.Verdict `json:"pause,omitzero"`
 }
 
 // Record remembers the fatal Xids among records, and returns all that are news.
-func (m *Memory) Record(config health.Config, records []kmsg.Record) (news []health.Xid) {
+func (m *Memory) Record(config health.Config, records []kmsg.Record) (news []kmsg.Record) {
 	for _, r := range records {
 		if r.Sequence < m.NextSequence {
 			continue
 		}
 		m.NextSequence = r.Sequence + 1
-		news = append(news, r.Xid)
-		if config.IsFatal(r.Xid) && !slices.Contains(m.Xids, r.Xid) {
+		news = append(news, r)
+		switch {
+		case r.NVSwitch && !slices.Contains(m.SXids, r.Xid):
+			m.SXids = append(m.SXids, r.Xid)
+		case !r.NVSwitch && config.IsFatal(r.Xid) && !slices.Contains(m.Xids, r.Xid):
 			m.Xids = append(m.Xids, r.Xid)
 		}
 	}
