@@ -1,13 +1,17 @@
 package readiness_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
+	"github.com/gpugate/gpugate/internal/fixture"
 	"github.com/gpugate/gpugate/internal/testenv"
 	"github.com/gpugate/gpugate/sandbox"
 )
@@ -52,6 +56,7 @@ enforcementMode: bootstrap-only
 dryRun: false
 unhealthyTaint: {key: status-taint.cluster-autoscaler.kubernetes.io/gpu-unhealthy, effect: NoSchedule}
 maxUnhealthy: 20%
+onGPUFailure: TaintNode
 recoverAfter: 10s
 requireDevices: false
 staleAfter: 0s
@@ -80,6 +85,9 @@ enforcementMode: continuous
 dryRun: true`},
 		{name: "an empty label value", fields: `nodeSelector: {matchLabels: {node-role.kubernetes.io/worker: ""}}`},
 		{name: "any startup key", fields: `taint: {key: gpu, effect: PreferNoSchedule}`},
+		{name: "a time", fields: `taint: {key: a, effect: NoSchedule, timeAdded: "2026-01-01T00:00:00.5+01:00"}`},
+		{name: "the longest duration", fields: `startupTimeout: 2562047h47m16s`},
+		{name: "fencing", fields: `{onGPUFailure: TaintDevice, maxFencedGPUs: 2}`},
 		{name: "a count", fields: `maxUnhealthy: 0`},
 		{name: "the whole fleet", fields: `maxUnhealthy: 100%`},
 
@@ -104,6 +112,10 @@ dryRun: true`},
 		{"days", `staleAfter: 1d`, "must be a duration"},
 		{"a negative timeout", `startupTimeout: -1m`, "must be a duration"},
 		{"an endless recovery", `recoverAfter: 25h`, "must be a duration"},
+		{"a duration past int64", `staleAfter: 2562048h`, "must be a duration"},
+		{"a time that Go cannot read", `taint: {key: a, effect: NoSchedule, timeAdded: "2026-01-01t00:00:00z"}`, "timeAdded in body should match"},
+		{"too large a share of GPUs", `maxFencedGPUs: 101%`, "must be a count"},
+		{"an unknown action on a GPU", `onGPUFailure: Reset`, "Unsupported value"},
 		{"an unknown action", `onStartupTimeout: Reboot`, "Unsupported value"},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
@@ -112,5 +124,23 @@ dryRun: true`},
 				t.Errorf("got error %v, want %q", err, tc.wantErr)
 			}
 		})
+	}
+}
+
+func TestStatusRefusesWhatCannotBeDecoded(t *testing.T) {
+	c, rule := testenv.Shared(t), fixture.ReadinessRule()
+	c.Create(rule)
+	const condition = `{"conditions": [{"type": "A", "status": "True", "reason": "A", "message": "", "lastTransitionTime": %q}]}`
+	for status, accepted := range map[string]bool{
+		`{"nodes": 2147483647}`:                        true,
+		`{"nodes": 2147483648}`:                        false,
+		`{"observedGeneration": 9223372036854775808}`:  false,
+		fmt.Sprintf(condition, "2026-01-01T00:00:00Z"): true,
+		fmt.Sprintf(condition, "2026-01-01t00:00:00z"): false,
+	} {
+		err := c.Client.Status().Patch(t.Context(), rule, client.RawPatch(types.MergePatchType, []byte(`{"status": `+status+`}`)))
+		if accepted && err != nil || !accepted && !apierrors.IsInvalid(err) {
+			t.Errorf("%s: got %v", status, err)
+		}
 	}
 }

@@ -24,7 +24,7 @@ func newCache(mgr manager.Manager) (cache.Cache, error) {
 			case *corev1.Node:
 				return trimNode(object), nil
 			case *resourcev1.ResourceSlice:
-				return trimSlice(object), nil
+				return decide.CompactSlice(object), nil
 			default:
 				return object, nil
 			}
@@ -35,6 +35,8 @@ func newCache(mgr manager.Manager) (cache.Cache, error) {
 	}
 	return c, mgr.Add(c)
 }
+
+var readAnnotations = append([]string{v1alpha1.AnnotationIgnoreHealth, v1alpha1.AnnotationGPUReport}, decide.NodeAnnotations...)
 
 func trimNode(node *corev1.Node) *corev1.Node {
 	trimmed := &corev1.Node{
@@ -53,7 +55,7 @@ func trimNode(node *corev1.Node) *corev1.Node {
 			NodeInfo:    corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID},
 		},
 	}
-	for _, key := range []string{v1alpha1.AnnotationIgnoreHealth, v1alpha1.AnnotationUnhealthyTaints} {
+	for _, key := range readAnnotations {
 		if value, ok := node.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
 		}
@@ -65,17 +67,3 @@ func trimNode(node *corev1.Node) *corev1.Node {
 	}
 	return trimmed
 }
-
-func trimSlice(slice *resourcev1.ResourceSlice) *resourcev1.ResourceSlice {
-	trimmed := &resourcev1.ResourceSlice{
-		ObjectMeta: metav1.ObjectMeta{Name: slice.Name, ResourceVersion: slice.ResourceVersion},
-		Spec:       resourcev1.ResourceSliceSpec{Driver: slice.Spec.Driver, Pool: slice.Spec.Pool, NodeName: slice.Spec.NodeName},
-	}
-	if len(slice.Spec.Devices) > 0 {
-		trimmed.Spec.Devices = someDevice
-	}
-	return trimmed
-}
-
-// someDevice stands for a slice's devices: all that matters is that there are any.
-var someDevice = []resourcev1.Device{{}}

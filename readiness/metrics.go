@@ -23,6 +23,10 @@ var (
 		Name: "gpugate_readiness_held_back_nodes",
 		Help: "Failing nodes that are not tainted because maxUnhealthy is reached.",
 	}, []string{"rule"})
+	fencedNodes = prometheus.NewGaugeVec(prometheus.GaugeOpts{
+		Name: "gpugate_readiness_fenced_nodes",
+		Help: "Nodes with single GPUs taken out of service.",
+	}, []string{"rule"})
 	ruleValid = prometheus.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "gpugate_readiness_rule_valid",
 		Help: "1 if the rule's Valid condition is True, else 0.",
@@ -34,7 +38,7 @@ var (
 	}, []string{"rule"})
 	actions = prometheus.NewCounterVec(prometheus.CounterOpts{
 		Name: "gpugate_readiness_actions_total",
-		Help: "Taint changes and node deletions, by the reason of their event.",
+		Help: "Taint changes, fences and node deletions, by the reason of their event.",
 	}, []string{"rule", "reason"})
 	writeErrors = prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "gpugate_readiness_write_errors_total",
@@ -43,7 +47,7 @@ var (
 )
 
 func init() {
-	metrics.Registry.MustRegister(nodesByState, staleNodes, heldBackNodes, ruleValid, startupSeconds, actions, writeErrors)
+	metrics.Registry.MustRegister(nodesByState, staleNodes, heldBackNodes, fencedNodes, ruleValid, startupSeconds, actions, writeErrors)
 }
 
 func countAction(event decide.Event) {
@@ -62,6 +66,7 @@ func setGauges(rule string, status v1alpha1.ReadinessRuleStatus) {
 	}
 	staleNodes.WithLabelValues(rule).Set(float64(status.Stale))
 	heldBackNodes.WithLabelValues(rule).Set(float64(status.HeldBack))
+	fencedNodes.WithLabelValues(rule).Set(float64(status.Fenced))
 	valid := 0.0
 	if meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionValid) {
 		valid = 1
@@ -71,7 +76,7 @@ func setGauges(rule string, status v1alpha1.ReadinessRuleStatus) {
 
 // forgetMetrics drops the gauges of a deleted rule, which would keep alerts firing.
 func forgetMetrics(rule string) {
-	for _, gauge := range []*prometheus.GaugeVec{nodesByState, staleNodes, heldBackNodes, ruleValid} {
+	for _, gauge := range []*prometheus.GaugeVec{nodesByState, staleNodes, heldBackNodes, fencedNodes, ruleValid} {
 		gauge.DeletePartialMatch(prometheus.Labels{"rule": rule})
 	}
 }

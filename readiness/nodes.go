@@ -8,80 +8,48 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/readiness/internal/decide"
 )
 
-const (
-	parallelWrites = 16
-
-	// writeFailed is the event on a node that the API server will not let us
-	// change, as when a cloud's webhook guards the taints of a node pool.
-	writeFailed decide.Reason = "WriteFailed"
-)
-
-// refusal is a failed write to a node.
-type refusal struct {
-	retryAt time.Time
-	backoff time.Duration
-}
+// writeFailed is the event on a node that the API server will not let us
+// change, as when a cloud's webhook guards the taints of a node pool.
+const writeFailed decide.Reason = "WriteFailed"
 
 func (r *reconciler) changeNodes(ctx context.Context, changes []decide.Change) {
-	var due []decide.Change
-	refused := map[string]refusal{}
+	var keys []string
 	for _, change := range changes {
-		if last := r.refused[change.Node.Name]; time.Now().Before(last.retryAt) {
-			refused[change.Node.Name] = last
-			r.wakeBy(last.retryAt)
-		} else {
-			due = append(due, change)
-		}
+		keys = append(keys, "node/"+change.Node.Name)
 	}
-
-	results, errs := make([]*corev1.Node, len(due)), make([]error, len(due))
-	workqueue.ParallelizeUntil(ctx, parallelWrites, len(due), func(i int) {
-		results[i], errs[i] = r.changeNode(ctx, due[i])
+	results := make([]*corev1.Node, len(changes))
+	errs := r.writeEach(ctx, keys, func(ctx context.Context, i int) (err error) {
+		results[i], err = r.changeNode(ctx, changes[i])
+		return err
 	})
-	if ctx.Err() != nil {
-		return
-	}
-
-	for i, change := range due {
-		name := change.Node.Name
-		switch err := errs[i]; {
-		case err == nil:
-			r.written[name] = results[i]
-		case isOutdated(err):
-			r.wakeBy(time.Now().Add(retryConflict))
-		default:
-			last, again := r.refused[name]
-			r.noteFailure(ctx, change.Node, "changing the node's taints", err, !again)
-			backoff := min(max(2*last.backoff, time.Second), time.Minute)
-			refused[name] = refusal{retryAt: time.Now().Add(backoff), backoff: backoff}
-			r.wakeBy(refused[name].retryAt)
+	for i, change := range changes {
+		if errs[i] == nil {
+			r.written[change.Node.Name] = results[i]
+		} else if isRefusal(errs[i]) && r.backoff.Get(keys[i]) == firstBackoff {
+			r.noteFailure(ctx, change.Node, "changing the node's taints", errs[i])
 		}
 	}
-	r.refused = refused
 }
 
 // changeNode makes one write. A patch replaces the whole list of taints, so it
 // must fail if the node has changed: another controller's taint would be lost.
 func (r *reconciler) changeNode(ctx context.Context, change decide.Change) (*corev1.Node, error) {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
-	defer cancel()
-
-	var owners *string // Null removes the annotation.
-	if change.Owners != "" {
-		owners = &change.Owners
+	annotations := map[string]*string{}
+	for key, value := range change.Annotations {
+		annotations[key] = nil // Null removes the annotation.
+		if value != "" {
+			annotations[key] = &value
+		}
 	}
 	patch, err := json.Marshal(map[string]any{
 		"metadata": map[string]any{
 			"resourceVersion": change.Node.ResourceVersion,
-			"annotations":     map[string]any{v1alpha1.AnnotationUnhealthyTaints: owners},
+			"annotations":     annotations,
 		},
 		"spec": map[string]any{"taints": change.Taints},
 	})
@@ -114,17 +82,14 @@ func (r *reconciler) deleteNode(ctx context.Context, deletion decide.Event) {
 	r.nextDeletion = time.Now().Add(deletionInterval)
 	r.wakeBy(r.nextDeletion)
 	if err != nil {
-		r.noteFailure(ctx, node, "deleting the stuck node", err, true)
+		writeErrors.Inc()
+		r.noteFailure(ctx, node, "deleting the stuck node", err)
 		return
 	}
 	r.record(ctx, deletion)
 	countAction(deletion)
 }
 
-func (r *reconciler) noteFailure(ctx context.Context, node *corev1.Node, action string, err error, withEvent bool) {
-	writeErrors.Inc()
-	log.FromContext(ctx).Error(err, "Failed to write a node", "node", node.Name, "action", action)
-	if withEvent {
-		r.record(ctx, decide.Event{Node: node, Reason: writeFailed, Message: action + ": " + err.Error()})
-	}
+func (r *reconciler) noteFailure(ctx context.Context, node *corev1.Node, action string, err error) {
+	r.record(ctx, decide.Event{Node: node, Reason: writeFailed, Message: action + ": " + err.Error()})
 }

@@ -5,11 +5,13 @@ package readiness
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/client-go/util/flowcontrol"
 	"k8s.io/client-go/util/workqueue"
 	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -34,11 +36,15 @@ func Setup(mgr manager.Manager) error {
 	for _, kind := range []client.Object{&v1alpha1.ReadinessRule{}, &corev1.Node{}, &resourcev1.ResourceSlice{}} {
 		controller = controller.WatchesRawSource(source.Kind[client.Object](cache, kind, schedulePass))
 	}
-	return controller.Complete(&reconciler{
-		cache:    cache,
-		client:   mgr.GetClient(),
-		recorder: mgr.GetEventRecorder("gpugate.dev/readiness"),
-	})
+	r := &reconciler{
+		cache:      cache,
+		client:     mgr.GetClient(),
+		recorder:   mgr.GetEventRecorder("gpugate.dev/readiness"),
+		taintRules: &taintRuleWatch{cache: cache, mapper: mgr.GetRESTMapper()},
+		backoff:    flowcontrol.NewBackOff(firstBackoff, time.Minute),
+	}
+	r.taintRules.controller, err = controller.Build(r)
+	return err
 }
 
 // Every change asks for the same request, a pass over the whole cluster. The
@@ -65,6 +71,7 @@ var schedulePass = handler.Funcs{
 // isUrgent reports whether a change to a node is one that jobs are likely to wait on.
 func isUrgent(before, after *corev1.Node) bool {
 	return len(before.Spec.Taints) != len(after.Spec.Taints) ||
+		!maps.Equal(before.Annotations, after.Annotations) ||
 		len(before.Status.Allocatable) != len(after.Status.Allocatable) ||
 		!slices.EqualFunc(before.Status.Conditions, after.Status.Conditions, func(a, b corev1.NodeCondition) bool {
 			return a.Type == b.Type && a.Status == b.Status

@@ -23,7 +23,7 @@ const (
 
 func (r *reconciler) record(ctx context.Context, event decide.Event) {
 	eventType := corev1.EventTypeWarning
-	if event.Reason == decide.StartupTaintLifted || event.Reason == decide.UnhealthyTaintRemoved {
+	if event.Reason == decide.StartupTaintLifted || event.Reason == decide.UnhealthyTaintRemoved || event.Reason == decide.GPUUnfenced {
 		eventType = corev1.EventTypeNormal
 	}
 	log.FromContext(ctx).Info(event.Message, "node", event.Node.Name, "reason", event.Reason)

@@ -19,6 +19,7 @@ import (
 // +kubebuilder:printcolumn:name="Stuck",type=integer,JSONPath=`.status.stuck`
 // +kubebuilder:printcolumn:name="Unhealthy",type=integer,JSONPath=`.status.unhealthy`
 // +kubebuilder:printcolumn:name="Failing",type=integer,JSONPath=`.status.failing`
+// +kubebuilder:printcolumn:name="Fenced",type=integer,JSONPath=`.status.fenced`,priority=1
 // +kubebuilder:printcolumn:name="Unreported",type=integer,JSONPath=`.status.unreported`,priority=1
 // +kubebuilder:printcolumn:name="Stale",type=integer,JSONPath=`.status.stale`,priority=1
 // +kubebuilder:printcolumn:name="Taint",type=string,JSONPath=`.spec.taint.key`,priority=1
@@ -84,11 +85,24 @@ type ReadinessRuleSpec struct {
 	UnhealthyTaint *corev1.Taint `json:"unhealthyTaint,omitempty"`
 
 	// MaxUnhealthy is a count, or a percentage of the rule's running nodes,
-	// rounded up. No further running node is tainted past it.
+	// rounded up. No further running node is tainted, or has GPUs fenced, past it.
+	// Nodes that are paused for a change of driver or MIG layout do not count.
 	// +kubebuilder:default="20%"
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a count from 0 to 1000000, or a percentage from 0% to 100%"
 	// +optional
 	MaxUnhealthy *intstr.IntOrString `json:"maxUnhealthy,omitempty"`
+
+	// OnGPUFailure says what continuous mode takes out of service when a fault is
+	// confined to single GPUs.
+	// +kubebuilder:default=TaintNode
+	// +optional
+	OnGPUFailure GPUFailureAction `json:"onGPUFailure,omitempty"`
+
+	// MaxFencedGPUs is a count, or a percentage of a node's GPUs, rounded up. If
+	// more have failed, or all, TaintDevice taints the node. Unset means 25%.
+	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1000 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a count from 0 to 1000, or a percentage from 0% to 100%"
+	// +optional
+	MaxFencedGPUs *intstr.IntOrString `json:"maxFencedGPUs,omitempty"`
 
 	// RecoverAfter is how long an unhealthy node must meet the conditions before
 	// it loses UnhealthyTaint. It doubles each time that the node soon fails
@@ -99,7 +113,7 @@ type ReadinessRuleSpec struct {
 	RecoverAfter *metav1.Duration `json:"recoverAfter,omitempty"`
 
 	// RequireDevices also keeps the startup taint until the node advertises GPUs,
-	// through a device plugin or in ResourceSlices.
+	// through a device plugin or in ResourceSlices that agree with its MIG layout.
 	// +kubebuilder:default=false
 	// +optional
 	RequireDevices bool `json:"requireDevices,omitempty"`
@@ -165,6 +179,19 @@ const (
 	EnforcementContinuous EnforcementMode = "continuous"
 )
 
+// GPUFailureAction is what a failed GPU takes out of service.
+// +kubebuilder:validation:Enum=TaintNode;TaintDevice
+type GPUFailureAction string
+
+// GPU failure actions.
+const (
+	// GPUFailureTaintNode adds the rule's UnhealthyTaint to the node.
+	GPUFailureTaintNode GPUFailureAction = "TaintNode"
+	// GPUFailureTaintDevice fences the GPU and its MIG partitions with
+	// DeviceTaintRules where the cluster can, and otherwise taints the node.
+	GPUFailureTaintDevice GPUFailureAction = "TaintDevice"
+)
+
 // StartupTimeoutAction is what becomes of a node that does not start in time.
 // +kubebuilder:validation:Enum=Taint;DeleteNode
 type StartupTimeoutAction string
@@ -212,12 +239,15 @@ type ReadinessRuleStatus struct {
 	// HeldBack nodes are failing, and only MaxUnhealthy keeps the taint off them.
 	// +optional
 	HeldBack int32 `json:"heldBack"`
+	// Fenced nodes are running and have single GPUs taken out of service.
+	// +optional
+	Fenced int32 `json:"fenced"`
 
 	// DryRun is present while the rule is a dry run.
 	// +optional
 	DryRun *DryRunCounts `json:"dryRun,omitempty"`
 
-	// Conditions are Valid and WithinMaxUnhealthy.
+	// Conditions are Valid, WithinMaxUnhealthy and, with TaintDevice, CanFence.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
@@ -230,6 +260,9 @@ type DryRunCounts struct {
 	WouldLift int32 `json:"wouldLift"`
 	// WouldTaint is how many nodes would get UnhealthyTaint.
 	WouldTaint int32 `json:"wouldTaint"`
+	// WouldFence is how many nodes would have single GPUs fenced instead.
+	// +optional
+	WouldFence int32 `json:"wouldFence,omitempty"`
 	// WouldDelete is how many nodes would be deleted.
 	WouldDelete int32 `json:"wouldDelete"`
 }
@@ -245,6 +278,39 @@ const (
 	// ReasonMaxUnhealthyReached is the reason of WithinMaxUnhealthy=False.
 	ReasonMaxUnhealthyReached = "MaxUnhealthyReached"
 )
+
+// ReasonUndecodable is the reason of Valid=False on a stored object that the controller cannot read.
+const ReasonUndecodable = "Undecodable"
+
+// The condition of a ReadinessRule with GPUFailureTaintDevice, and its reasons.
+const (
+	// ConditionCanFence is False while the rule falls back to tainting nodes.
+	ConditionCanFence = "CanFence"
+
+	ReasonNotContinuous  = "NotContinuous"
+	ReasonRulesNotServed = "DeviceTaintRulesNotServed"
+	ReasonNodeFault      = "NodeFault"
+	ReasonTooManyGPUs    = "TooManyGPUs"
+	ReasonDevicePlugin   = "DevicePlugin"
+	ReasonDeviceNotFound = "DeviceNotFound"
+	ReasonFenceRefused   = "WriteFailed"
+)
+
+// What gpugate puts on the DeviceTaintRules that fence a GPU.
+const (
+	// LabelFence is "true" on each of them.
+	LabelFence = "gpugate.dev/fence"
+	// DeviceTaintUnhealthy is the key of their taint. Its value is the probe's reason.
+	DeviceTaintUnhealthy = "gpugate.dev/gpu-unhealthy"
+)
+
+// AnnotationFencedGPUs on a node lists the GPUs that gpugate has fenced, as a JSON
+// object from the rule's name to a list of uuid, pci and reason.
+const AnnotationFencedGPUs = "gpugate.dev/fenced-gpus"
+
+// AnnotationHeldBack is on a node that fails and that only MaxUnhealthy keeps in
+// service. It names the rules, with commas between them.
+const AnnotationHeldBack = "gpugate.dev/held-back"
 
 // AnnotationUnhealthyTaints on a node records the taints that gpugate has added,
 // as a JSON object from the rule's name to "key=value:effect". It outlives the

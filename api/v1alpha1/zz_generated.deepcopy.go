@@ -868,6 +868,11 @@ func (in *ReadinessRuleSpec) DeepCopyInto(out *ReadinessRuleSpec) {
 		*out = new(intstr.IntOrString)
 		**out = **in
 	}
+	if in.MaxFencedGPUs != nil {
+		in, out := &in.MaxFencedGPUs, &out.MaxFencedGPUs
+		*out = new(intstr.IntOrString)
+		**out = **in
+	}
 	if in.RecoverAfter != nil {
 		in, out := &in.RecoverAfter, &out.RecoverAfter
 		*out = new(metav1.Duration)

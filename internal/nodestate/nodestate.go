@@ -106,3 +106,7 @@ func isReady(node *corev1.Node) bool {
 		return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
 	})
 }
+
+// IsHeldBack reports whether a node fails a ReadinessRule, and is left in service
+// only because the rule's maxUnhealthy is reached. It is Usable, but best used last.
+func IsHeldBack(node *corev1.Node) bool { return node.Annotations[v1alpha1.AnnotationHeldBack] != "" }

@@ -95,6 +95,8 @@ func contain(object metav1.Object, faults []string) {
 	case *v1alpha1.GPUPool:
 		message += "; until that is corrected, this pool does not grow"
 		object.Spec.MaxNodes = new(int32(0))
+	case *v1alpha1.ReadinessRule:
+		message += "; until that is corrected, this rule changes no node"
 	default:
 		message += "; that is taken as not set"
 	}

@@ -76,6 +76,7 @@ func setGPUReadyCondition(node *corev1.Node, status corev1.ConditionStatus, at t
 func (f *readinessFleet) waitForTaints(node *corev1.Node, keys ...string) {
 	f.t.Helper()
 	testenv.Eventually(f.t, func() error {
+		node.Annotations = nil // Get would keep those that have gone.
 		f.Get(node)
 		var got []string
 		for _, taint := range node.Spec.Taints {
@@ -121,6 +122,16 @@ func (f *readinessFleet) unhealthyNodes() []string {
 		}
 	}
 	return names
+}
+
+func (f *readinessFleet) waitForHeldBack(count int) {
+	f.t.Helper()
+	testenv.Eventually(f.t, func() error {
+		var nodes corev1.NodeList
+		f.List(&nodes)
+		marked := slices.DeleteFunc(nodes.Items, func(node corev1.Node) bool { return !nodestate.IsHeldBack(&node) })
+		return testenv.Equal("nodes marked as held back", len(marked), count)
+	})
 }
 
 // metric returns the sum of the controller's series whose text has every one of the parts.

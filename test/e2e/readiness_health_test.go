@@ -69,6 +69,7 @@ func TestReadinessKeepsToMaxUnhealthyAcrossARestartAndThenIsQuiet(t *testing.T) 
 	f.waitForStatus(v1alpha1.ReadinessRuleStatus{Nodes: 11, Ready: 1, Unhealthy: 3, Failing: 7, HeldBack: 7})
 	f.waitForEvent(f.rule, v1alpha1.ReasonMaxUnhealthyReached, "20%")
 	f.waitForMetric(7, "gpugate_readiness_held_back_nodes")
+	f.waitForHeldBack(7)
 	tainted := f.unhealthyNodes()
 
 	f.controller.Kill()
@@ -82,6 +83,25 @@ func TestReadinessKeepsToMaxUnhealthyAcrossARestartAndThenIsQuiet(t *testing.T) 
 	// A node that recovers makes room for the next.
 	f.report(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: tainted[0]}}, corev1.ConditionTrue)
 	f.waitForStatus(v1alpha1.ReadinessRuleStatus{Nodes: 11, Ready: 2, Unhealthy: 3, Failing: 6, HeldBack: 6})
+}
+
+func TestReadinessTaintsABrokenNodeBesideAPausedOneAndShowsTheSpared(t *testing.T) {
+	f := newContinuousFleet(t, "20%", 0)
+	paused, broken, spared := f.add("a", corev1.ConditionTrue), f.add("b", corev1.ConditionTrue), f.add("c", corev1.ConditionTrue)
+	f.UpdateStatus(paused, func() {
+		setGPUReadyCondition(paused, corev1.ConditionUnknown, time.Now())
+		paused.Status.Conditions[1].Reason = v1alpha1.ReasonPaused
+	})
+	f.start()
+	f.waitForTaints(paused, nodestate.DefaultUnhealthyTaintKey)
+	f.report(broken, corev1.ConditionFalse)
+	f.waitForTaints(broken, nodestate.DefaultUnhealthyTaintKey)
+
+	f.report(spared, corev1.ConditionFalse)
+	f.waitForHeldBack(1)
+	runCLI(t, f.Cluster, "status").expect(0, "1 Failing, 2 Unhealthy", "maxUnhealthy is reached")
+	f.report(spared, corev1.ConditionTrue)
+	f.waitForHeldBack(0)
 }
 
 func TestReadinessCleansUpAfterADeletedRule(t *testing.T) {

@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
@@ -10,7 +12,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/fixture"
@@ -59,6 +64,53 @@ func TestReadinessWaitsForAdvertisedGPUs(t *testing.T) {
 
 	f.UpdateStatus(plugin, func() { plugin.Status.Allocatable = fixture.Node{GPUs: 8, DevicePlugin: true}.ExtendedResources() })
 	f.waitForTaints(plugin)
+}
+
+func TestReadinessWaitsUntilTheSliceShowsTheMIGLayout(t *testing.T) {
+	f := newReadinessFleet(t, testenv.Shared(t), func(s *v1alpha1.ReadinessRuleSpec) { s.RequireDevices = true })
+	node := f.add("a", corev1.ConditionTrue, fixture.StartupTaint)
+	f.Update(node, func() { node.Labels["nvidia.com/mig.config"] = "all-1g.10gb" })
+	slice := fixture.Node{Name: "a", GPUs: 1}.Slices()[0]
+	f.Create(slice)
+	f.start()
+	f.waitForStatus(v1alpha1.ReadinessRuleStatus{Nodes: 1, Starting: 1})
+	f.waitForTaints(node, fixture.StartupTaint.Key)
+
+	f.Update(slice, func() {
+		slice.Spec.Devices = fixture.Node{Name: "a", MIG: map[string]int{"1g.10gb": 7}}.Slices()[0].Spec.Devices
+	})
+	f.waitForTaints(node)
+}
+
+func TestReadinessReportsAStoredRuleThatItCannotDecode(t *testing.T) {
+	f := newReadinessFleet(t, testenv.Shared(t), nil)
+	// Without its pattern, the CRD takes what an older one would have stored.
+	crd := &unstructured.Unstructured{Object: map[string]any{
+		"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": map[string]any{"name": "readinessrules.gpugate.dev"},
+	}}
+	patchCRD := func(from, to string) {
+		const schema = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/taint/properties/timeAdded"
+		patch := fmt.Sprintf(`[{"op": "move", "from": "%s%s", "path": "%[1]s%[3]s"}]`, schema, from, to)
+		if err := f.Client.Patch(context.Background(), crd, client.RawPatch(types.JSONPatchType, []byte(patch))); err != nil {
+			t.Fatal(err)
+		}
+	}
+	patchCRD("/pattern", "/example")
+	restore := sync.OnceFunc(func() { patchCRD("/example", "/pattern") })
+	t.Cleanup(restore)
+	bad := &unstructured.Unstructured{}
+	if err := yaml.Unmarshal([]byte(`{apiVersion: gpugate.dev/v1alpha1, kind: ReadinessRule, metadata: {name: bad}, spec: {
+  nodeSelector: {matchLabels: {a: b}}, conditions: [{type: A, requiredStatus: "True"}],
+  taint: {key: a, effect: NoSchedule, timeAdded: "2026-01-01t00:00:00z"}}}`), bad); err != nil {
+		t.Fatal(err)
+	}
+	testenv.Eventually(t, func() error { return f.Client.Create(t.Context(), bad) })
+	restore()
+
+	f.start()
+	f.waitForTaints(f.add("a", corev1.ConditionTrue, fixture.StartupTaint))
+	f.waitForEvent(bad, v1alpha1.ReasonUndecodable, "spec.taint.timeAdded")
+	f.waitForMetric(1, "gpugate_readiness_rule_valid")
 }
 
 func TestReadinessCombinesConditionsWithDefaults(t *testing.T) {

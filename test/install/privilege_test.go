@@ -5,6 +5,7 @@ import (
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
@@ -55,6 +56,26 @@ spec:
 	dryRun := build(t, pod, queued)
 	must(t, c.ClientAs(controllerUser).Create(t.Context(), dryRun, client.DryRunAll))
 	must(t, testenv.Equal("gates", dryRun.Object["spec"].(map[string]any)["schedulingGates"], nil))
+}
+
+func TestControllerOnlyFencesSingleDevices(t *testing.T) {
+	c := testenv.Shared(t)
+	if _, err := c.Client.RESTMapper().RESTMapping(schema.GroupKind{Group: "resource.k8s.io", Kind: "DeviceTaintRule"}, "v1"); err != nil {
+		t.Skip(err)
+	}
+	install(t, c, "")
+	const (
+		rule = `{apiVersion: resource.k8s.io/v1, kind: DeviceTaintRule, spec: {deviceSelector: {pool: a, device: gpu-0}, taint: {key: a, effect: NoSchedule}}}`
+		ours = `metadata: {labels: {gpugate.dev/fence: "true"}}`
+	)
+	checkRequests(t, c, []request{
+		{name: "fence", user: controllerUser, object: all(rule, ours)},
+		{name: "unfence", user: controllerUser, object: all(rule, ours), delete: true},
+		{name: "evict", user: controllerUser, object: all(rule, ours, `spec: {taint: {effect: NoExecute}}`), want: "never evicts"},
+		{name: "fence a pool", user: controllerUser, object: all(rule, ours, `spec: {deviceSelector: {device: null}}`), want: "one device at a time"},
+		{name: "delete another's", user: controllerUser, object: all(rule), delete: true, want: "only its own"},
+		{name: "adopt another's", user: controllerUser, object: all(rule), patch: all(ours), want: "only its own"},
+	})
 }
 
 func TestOnlyGPUGateWritesTickets(t *testing.T) {

@@ -38,6 +38,10 @@ spec:
     - jsonPath: .status.failing
       name: Failing
       type: integer
+    - jsonPath: .status.fenced
+      name: Fenced
+      priority: 1
+      type: integer
     - jsonPath: .status.unreported
       name: Unreported
       priority: 1
@@ -148,6 +152,18 @@ spec:
                 - bootstrap-only
                 - continuous
                 type: string
+              maxFencedGPUs:
+                anyOf:
+                - type: integer
+                - type: string
+                description: |-
+                  MaxFencedGPUs is a count, or a percentage of a node's GPUs, rounded up. If
+                  more have failed, or all, TaintDevice taints the node. Unset means 25%.
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must be a count from 0 to 1000, or a percentage from 0%
+                    to 100%
+                  rule: 'type(self) == int ? self >= 0 && self <= 1000 : self.matches(''^(100|[1-9]?[0-9])%$'')'
               maxUnhealthy:
                 anyOf:
                 - type: integer
@@ -155,7 +171,8 @@ spec:
                 default: 20%
                 description: |-
                   MaxUnhealthy is a count, or a percentage of the rule's running nodes,
-                  rounded up. No further running node is tainted past it.
+                  rounded up. No further running node is tainted, or has GPUs fenced, past it.
+                  Nodes that are paused for a change of driver or MIG layout do not count.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a count from 0 to 1000000, or a percentage from
@@ -211,6 +228,15 @@ spec:
                 - message: must not be empty, which would select every node
                   rule: (has(self.matchLabels) && size(self.matchLabels) > 0) || (has(self.matchExpressions)
                     && size(self.matchExpressions) > 0)
+              onGPUFailure:
+                default: TaintNode
+                description: |-
+                  OnGPUFailure says what continuous mode takes out of service when a fault is
+                  confined to single GPUs.
+                enum:
+                - TaintNode
+                - TaintDevice
+                type: string
               onStartupTimeout:
                 default: Taint
                 description: OnStartupTimeout says what becomes of a stuck node.
@@ -232,7 +258,7 @@ spec:
                 default: false
                 description: |-
                   RequireDevices also keeps the startup taint until the node advertises GPUs,
-                  through a device plugin or in ResourceSlices.
+                  through a device plugin or in ResourceSlices that agree with its MIG layout.
                 type: boolean
               staleAfter:
                 default: 0s
@@ -341,7 +367,8 @@ spec:
               grow with the cluster.
             properties:
               conditions:
-                description: Conditions are Valid and WithinMaxUnhealthy.
+                description: Conditions are Valid, WithinMaxUnhealthy and, with TaintDevice,
+                  CanFence.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -410,6 +437,13 @@ spec:
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
+                  wouldFence:
+                    description: WouldFence is how many nodes would have single GPUs
+                      fenced instead.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
                   wouldLift:
                     description: WouldLift is how many nodes would lose the startup
                       taint.
@@ -431,6 +465,13 @@ spec:
               failing:
                 description: Failing nodes are running and fail the conditions, but
                   are not tainted.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
+              fenced:
+                description: Fenced nodes are running and have single GPUs taken out
+                  of service.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648

@@ -16,6 +16,8 @@ rules:
 {{- if or .Values.readiness.allowDeleteNode (eq (.Values.readiness.defaultRule.spec.onStartupTimeout | default "") "DeleteNode") }}
 - {apiGroups: [""], resources: [nodes], verbs: [delete]}
 {{- end }}
+# The policy gpugate-fences narrows this to NoSchedule taints on single devices.
+- {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch, create, patch, delete]}
 - {apiGroups: [gpugate.dev], resources: [readinessrules/status], verbs: [update]}
 {{- end }}
 {{- if $admission.enabled }}

@@ -70,6 +70,33 @@ spec:
 {{ include "gpugate.policyBinding" (list "gpugate-tickets" "admission") }}
 {{- end }}
 
+{{- if .Values.readiness.enabled }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpugate.metadata" (list "gpugate-fences" "readiness") }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [resource.k8s.io], apiVersions: ["*"], resources: [devicetaintrules], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+  - name: by-the-controller
+    expression: >-
+      {{ include "gpugate.cel.isController" . }}
+  validations:
+  - expression: >-
+      [object, oldObject].all(rule, rule == null || rule.metadata.?labels[?"gpugate.dev/fence"].orValue("") == "true")
+    reason: Forbidden
+    message: gpugate changes only its own DeviceTaintRules
+  - expression: >-
+      object == null || (object.spec.taint.effect == "NoSchedule" &&
+      object.spec.?deviceSelector.?pool.hasValue() && object.spec.?deviceSelector.?device.hasValue())
+    reason: Forbidden
+    message: gpugate fences one device at a time, and never evicts
+---
+{{ include "gpugate.policyBinding" (list "gpugate-fences" "readiness") }}
+{{- end }}
+
 {{- if .Values.probe.enabled }}
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/gpureport"
 )
 
 // Everything in these tests is created at epoch, unless it says otherwise.
@@ -99,6 +100,7 @@ var (
 	starting = tainted("startup")
 	healthy  = reports("GPU", "True", 0)
 	broken   = reports("GPU", "False", 0)
+	paused   = reportsUnknown(v1alpha1.ReasonPaused)
 	ignored  = annotated(v1alpha1.AnnotationIgnoreHealth, "true")
 )
 
@@ -128,11 +130,39 @@ func reports(conditionType corev1.NodeConditionType, status corev1.ConditionStat
 	}
 }
 
+// probed makes a rule wait for the probe's own condition.
+func probed(s *spec) { s.Conditions[0].Type = v1alpha1.ConditionGPUReady }
+
+// probeSays sets the probe's condition and its report.
+func probeSays(status corev1.ConditionStatus, report gpureport.Report) nodeOption {
+	return func(n *corev1.Node) {
+		reports(v1alpha1.ConditionGPUReady, status, 0)(n)
+		delete(n.Annotations, v1alpha1.AnnotationGPUReport)
+		if encoded := report.Encode(); encoded != "" {
+			annotated(v1alpha1.AnnotationGPUReport, encoded)(n)
+		}
+	}
+}
+
+func reportsUnknown(reason string) nodeOption {
+	return func(n *corev1.Node) {
+		probeSays("Unknown", gpureport.Report{})(n)
+		findCondition(n, v1alpha1.ConditionGPUReady).Reason = reason
+	}
+}
+
+func labelled(key, value string) nodeOption { return func(n *corev1.Node) { n.Labels[key] = value } }
+
 // cluster carries out plans as the API server and the reconciler would.
 type cluster struct {
 	rules  []v1alpha1.ReadinessRule
 	nodes  []corev1.Node
 	slices []resourcev1.ResourceSlice
+
+	taintRules []resourcev1.DeviceTaintRule
+	// noTaintRules makes it a cluster that does not serve them, and fenceErr one that refuses them.
+	noTaintRules bool
+	fenceErr     error
 
 	nextDeletion time.Time
 	last         Plan
@@ -140,15 +170,34 @@ type cluster struct {
 
 // pass decides that long after epoch, and makes the changes.
 func (c *cluster) pass(at time.Duration) Plan {
-	c.last = Decide(Input{
-		Now: epoch.Add(at), Rules: c.rules, Nodes: c.nodes, Slices: c.slices,
-		Memory: c.last.Memory, NextDeletion: c.nextDeletion,
-	})
+	in := Input{
+		Now: epoch.Add(at), Rules: c.rules, Nodes: c.nodes, Memory: c.last.Memory, NextDeletion: c.nextDeletion,
+		ServesTaintRules: !c.noTaintRules, TaintRules: slices.Clone(c.taintRules), FenceErrors: map[string]error{},
+	}
+	for i := range c.slices {
+		in.Slices = append(in.Slices, *CompactSlice(CompactSlice(&c.slices[i])))
+	}
+	for _, fence := range c.last.Fences {
+		in.FenceErrors[fence.Node.Name] = c.fenceErr
+	}
+	c.last = Decide(in)
 	for _, change := range c.last.Changes {
 		change.Node.Spec.Taints = change.Taints
-		delete(change.Node.Annotations, v1alpha1.AnnotationUnhealthyTaints)
-		if change.Owners != "" {
-			annotated(v1alpha1.AnnotationUnhealthyTaints, change.Owners)(change.Node)
+		for key, value := range change.Annotations {
+			delete(change.Node.Annotations, key)
+			if value != "" {
+				annotated(key, value)(change.Node)
+			}
+		}
+	}
+	for _, rule := range c.last.Unfences {
+		c.deleteTaintRule(rule.Name)
+	}
+	for _, fence := range c.last.Fences {
+		if c.fenceErr == nil {
+			c.deleteTaintRule(fence.Name)
+			meta := metav1.ObjectMeta{Name: fence.Name, OwnerReferences: []metav1.OwnerReference{{UID: fence.Node.UID}}}
+			c.taintRules = append(c.taintRules, resourcev1.DeviceTaintRule{ObjectMeta: meta, Spec: fence.Spec()})
 		}
 	}
 	for i := range c.rules {
@@ -157,9 +206,15 @@ func (c *cluster) pass(at time.Duration) Plan {
 	return c.last
 }
 
-// settle makes a pass, and the one that its changes would set off.
+func (c *cluster) deleteTaintRule(name string) {
+	c.taintRules = slices.DeleteFunc(c.taintRules, func(rule resourcev1.DeviceTaintRule) bool { return rule.Name == name })
+}
+
+// settle makes a pass, and those that its changes would set off.
 func (c *cluster) settle(at time.Duration) Plan {
-	c.pass(at)
+	for range 4 {
+		c.pass(at)
+	}
 	return c.pass(at)
 }
 

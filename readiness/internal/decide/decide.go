@@ -12,18 +12,27 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/gpureport"
 )
 
 // Input is the cluster at one moment. Decide changes none of it.
 type Input struct {
 	Now time.Time
 	// Rules are as the API server returns them, with their defaults filled in.
-	Rules  []v1alpha1.ReadinessRule
-	Nodes  []corev1.Node
+	Rules []v1alpha1.ReadinessRule
+	Nodes []corev1.Node
+	// Slices have been through CompactSlice.
 	Slices []resourcev1.ResourceSlice
+
+	// ServesTaintRules is set if the cluster has DeviceTaintRules.
+	ServesTaintRules bool
+	// TaintRules are those that have LabelFence.
+	TaintRules []resourcev1.DeviceTaintRule
+	// FenceErrors says, by the node's name, why its DeviceTaintRules could not be written.
+	FenceErrors map[string]error
+
 	// Memory is that of the previous Plan, if there was one.
 	Memory Memory
 	// NextDeletion is the earliest time at which a node may be deleted.
@@ -34,6 +43,9 @@ type Input struct {
 type Plan struct {
 	// Changes has at most one entry for each node.
 	Changes []Change
+	// Fences are the DeviceTaintRules to create or correct, and Unfences those to delete.
+	Fences   []Fence
+	Unfences []*resourcev1.DeviceTaintRule
 	// Deletion is a stuck node to delete, which is not among Changes.
 	Deletion *Event
 	// Warnings describe lasting states, and recur in every Plan while those last.
@@ -50,11 +62,14 @@ type Plan struct {
 type Change struct {
 	Node   *corev1.Node
 	Taints []corev1.Taint
-	// Owners is the value of AnnotationUnhealthyTaints. Empty removes it.
-	Owners string
+	// Annotations has a value for each of NodeAnnotations. Empty removes it.
+	Annotations map[string]string
 	// Events are due once the write has succeeded.
 	Events []Event
 }
+
+// NodeAnnotations are those that a Change writes.
+var NodeAnnotations = []string{v1alpha1.AnnotationUnhealthyTaints, v1alpha1.AnnotationFencedGPUs, v1alpha1.AnnotationHeldBack}
 
 // Event is something to tell about a node.
 type Event struct {
@@ -77,6 +92,8 @@ const (
 	StuckNodeDeleted      Reason = "StuckNodeDeleted"
 	UnhealthyTaintAdded   Reason = "UnhealthyTaintAdded"
 	UnhealthyTaintRemoved Reason = "UnhealthyTaintRemoved"
+	GPUFenced             Reason = "GPUFenced"
+	GPUUnfenced           Reason = "GPUUnfenced"
 )
 
 // Reasons of warnings. StartupTimeout is one too, for a node that is not tainted for it.
@@ -89,9 +106,10 @@ const (
 // pass is the state of one call to Decide.
 type pass struct {
 	Input
-	plan     Plan
-	rules    []*rule
-	withGPUs sets.Set[string]
+	plan  Plan
+	rules []*rule
+	// pools holds, by the node's name, the pools of GPUs that the scheduler would allocate from.
+	pools map[string][]*pool
 	// doomed are stuck nodes that are due for deletion.
 	doomed []*verdict
 }
@@ -99,11 +117,12 @@ type pass struct {
 // Decide returns the Plan for a cluster.
 func Decide(in Input) Plan {
 	p := pass{
-		Input:    in,
-		plan:     Plan{Statuses: map[string]v1alpha1.ReadinessRuleStatus{}, Memory: newMemory(len(in.Nodes))},
-		rules:    compile(in.Rules),
-		withGPUs: nodesWithGPUPools(in.Slices),
+		Input: in,
+		plan:  Plan{Statuses: map[string]v1alpha1.ReadinessRuleStatus{}, Memory: newMemory(len(in.Nodes))},
+		rules: compile(in.Rules),
+		pools: completePools(in.Slices),
 	}
+	p.syncTaintRules()
 	nodes := make([]*node, 0, len(in.Nodes))
 	for i := range in.Nodes {
 		if in.Nodes[i].DeletionTimestamp == nil {
@@ -112,7 +131,7 @@ func Decide(in Input) Plan {
 	}
 	for _, r := range p.rules {
 		p.taintWithinLimit(r)
-		p.plan.Statuses[r.Name] = r.finalStatus(in.Now)
+		p.plan.Statuses[r.Name] = p.finalStatus(r)
 	}
 	for _, n := range nodes {
 		if change, changed := n.change(in.Now); changed {
@@ -145,7 +164,10 @@ type verdict struct {
 	rule *rule
 	node *node
 	health
-	history history
+	// history is stored in the next Memory, so changes to it last.
+	history *history
+	// confinedTo holds the failed GPUs, if fencing them is all that the failure calls for.
+	confinedTo []gpureport.Failure
 }
 
 func (v *verdict) event(reason Reason, format string, args ...any) Event {
@@ -166,9 +188,10 @@ func (p *pass) judge(object *corev1.Node) *node {
 	var selecting []*rule
 	var starting []*verdict
 	for _, r := range p.rules {
-		if r.selectorErr != nil {
-			// A typo in a selector must not put broken nodes back in service.
+		if r.invalid != nil {
+			// A typo in a rule must not put broken nodes back in service.
 			n.keepTaintOf(r)
+			n.keepFencesOf(r)
 			continue
 		}
 		if !r.selects(object) {
@@ -176,7 +199,8 @@ func (p *pass) judge(object *corev1.Node) *node {
 		}
 		selecting = append(selecting, r)
 		key := historyKey{node: n.UID, rule: r.UID}
-		v := &verdict{rule: r, node: n, health: p.health(r, object, boot), history: p.Memory.histories[key]}
+		v := &verdict{rule: r, node: n, health: p.health(r, object, boot), history: p.Memory.recall(key)}
+		p.plan.Memory.histories[key] = v.history
 		r.status.Nodes++
 		if len(v.stale) > 0 {
 			r.status.Stale++
@@ -193,7 +217,6 @@ func (p *pass) judge(object *corev1.Node) *node {
 				ranWithout = append(slices.Clip(ranWithout), r.Spec.Taint.Key)
 			}
 		}
-		p.plan.Memory.histories[key] = v.history
 	}
 	p.plan.Memory.ranWithout[n.UID] = ranWithout
 	noteOverlaps(selecting)

@@ -15,6 +15,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/nodestate"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 func expect[T any](t *testing.T, what string, got, want T) {
@@ -84,6 +86,13 @@ func TestOneNode(t *testing.T) {
 		{"never goes stale", one(continuous), is{healthy}, 1000 * time.Hour, "", ""},
 		{"ignored", one(continuous), is{broken, markedBy("r"), ignored}, 0, "", "UnhealthyTaintRemoved"},
 		{"not ignored", one(continuous), is{broken, annotated(v1alpha1.AnnotationIgnoreHealth, "false")}, 0, "sick", "UnhealthyTaintAdded"},
+
+		{"passed through", one(continuous, probed), is{reportsUnknown("PassedThrough")}, 0, "", ""},
+		{"passed through at startup", one(probed, requireDevices), is{starting, reportsUnknown("PassedThrough")}, 0, "", "StartupTaintLifted"},
+		{"labelled for virtual machines", one(continuous, probed), is{nodeFails, labelled("nvidia.com/gpu.workload.config", "vm-vgpu")}, 0, "", ""},
+		{"passed through with no network", one(continuous, probed, alsoNet), is{reportsUnknown("PassedThrough"), netDown}, 0, "sick", "UnhealthyTaintAdded"},
+		{"paused", one(continuous, probed), is{paused}, 0, "sick", "UnhealthyTaintAdded"},
+		{"paused, where no node may be tainted", one(continuous, probed, maxUnhealthy("0%")), is{paused}, 0, "", ""},
 
 		{"rule deleted", nil, is{starting, markedBy("r"), healthy}, 0, "startup", "UnhealthyTaintRemoved"},
 		{"rule being deleted", beingDeleted, is{markedBy("r"), broken}, 0, "", "UnhealthyTaintRemoved"},
@@ -183,6 +192,72 @@ func TestMaxUnhealthy(t *testing.T) {
 			expect(t, "tainted nodes", c.namesWith("sick"), tc.want)
 		})
 	}
+}
+
+func TestPauseDoesNotCountAgainstMaxUnhealthy(t *testing.T) {
+	pausedBehindNPD := func(n *corev1.Node) {
+		reportsUnknown("GPUIsNotReady")(n)
+		labelled("nvidia.com/gpu.deploy.dra-driver", "paused-for-driver-upgrade")(n)
+	}
+	for name, pause := range map[string]nodeOption{"by its reason": paused, "by its label": pausedBehindNPD} {
+		t.Run(name, func(t *testing.T) {
+			c := cluster{rules: one(continuous, probed), nodes: gpuNodes("n", 3, passes)}
+			pause(&c.nodes[0])
+			c.settle(0)
+			nodeFails(&c.nodes[1])
+			c.settle(0)
+			expect(t, "tainted", c.namesWith("sick"), "n0 n1")
+
+			nodeFails(&c.nodes[2])
+			c.settle(0)
+			expect(t, "held back", c.heldBack(), "n2")
+
+			// Or a faulty probe would take every node that an upgrade passes over.
+			nodeFails(&c.nodes[0])
+			passes(&c.nodes[2])
+			c.settle(0)
+			expect(t, "tainted when the pause ends in a failure", c.namesWith("sick"), "n1")
+			expect(t, "held back then", c.heldBack(), "n0")
+		})
+	}
+	t.Run("nor does the recovery from it", func(t *testing.T) {
+		c := cluster{rules: one(continuous, probed), nodes: []corev1.Node{gpuNode("a", paused), gpuNode("b", passes)}}
+		c.settle(0)
+		passes(&c.nodes[0])
+		nodeFails(&c.nodes[1])
+		c.settle(0)
+		expect(t, "tainted", c.namesWith("sick"), "a b")
+	})
+	t.Run("unless the probe has died in it", func(t *testing.T) {
+		c := cluster{rules: one(continuous, probed, expiresIn5m), nodes: gpuNodes("n", 3, paused)}
+		c.settle(0)
+		c.settle(time.Hour)
+		expect(t, "tainted", c.namesWith("sick"), "n0")
+	})
+}
+
+func (c *cluster) heldBack() string {
+	var names []string
+	for _, n := range c.nodes {
+		if nodestate.IsHeldBack(&n) {
+			names = append(names, n.Name)
+		}
+	}
+	return strings.Join(names, " ")
+}
+
+func TestUndecodableRuleHurtsOnlyItself(t *testing.T) {
+	var bad v1alpha1.ReadinessRule
+	if err := stored.Decode([]byte(`{"metadata": {"name": "bad"}, "spec": {"staleAfter": "1d"}}`), &bad); err != nil {
+		t.Fatal(err)
+	}
+	plan := Decide(Input{
+		Now: epoch, Rules: rules{bad, gpuRule("good")},
+		Nodes: []corev1.Node{gpuNode("marked", markedBy("bad")), gpuNode("new", starting, healthy)},
+	})
+	expect(t, "events", reasons(plan), "StartupTaintLifted")
+	valid := meta.FindStatusCondition(plan.Statuses["bad"].Conditions, v1alpha1.ConditionValid)
+	expect(t, "condition", valid.Reason+": "+valid.Message, "Undecodable: "+stored.Fault(&bad))
 }
 
 func TestStatus(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/gpuoperator"
 )
 
 // health is how a node's conditions measure up to a rule. A node that has not
@@ -18,12 +19,17 @@ type health struct {
 	met, failed bool
 	// confirmed is set when a failure was reported outright, not as Unknown.
 	confirmed bool
+	// onlyProbe is set when all that is unmet is the probe's condition, and that is not stale.
+	onlyProbe bool
+	// passedThrough is set when the probe's condition is waived, because virtual machines have the GPUs.
+	passedThrough bool
 	// unmet and stale are phrases for people.
 	unmet, stale []string
 }
 
 func (p *pass) health(r *rule, n *corev1.Node, boot boot) health {
 	var h health
+	probeFails := false
 	for _, want := range r.Spec.Conditions {
 		got := findCondition(n, want.Type)
 		if got == nil {
@@ -39,6 +45,12 @@ func (p *pass) health(r *rule, n *corev1.Node, boot boot) health {
 			h.stale = append(h.stale, phrase)
 		}
 		if status != want.RequiredStatus {
+			fromProbe := want.Type == v1alpha1.ConditionGPUReady && phrase == ""
+			if fromProbe && isPassedThrough(n, got) {
+				h.passedThrough = true
+				continue
+			}
+			probeFails = probeFails || fromProbe
 			h.unmet = append(h.unmet, cmp.Or(phrase, describe(got)))
 			h.failed = true
 			h.confirmed = h.confirmed || status != corev1.ConditionUnknown
@@ -47,7 +59,19 @@ func (p *pass) health(r *rule, n *corev1.Node, boot boot) health {
 	h.met = len(h.unmet) == 0 ||
 		r.Spec.ConditionPolicy == v1alpha1.ConditionPolicyAnyOf && len(h.unmet) < len(r.Spec.Conditions)
 	h.failed = h.failed && !h.met
+	h.onlyProbe = h.failed && probeFails && len(h.unmet) == 1
 	return h
+}
+
+// isPassedThrough and isPaused also read the labels that the probe goes by, because
+// Node Problem Detector publishes the probe's verdict without its reason.
+func isPassedThrough(n *corev1.Node, gpuReady *corev1.NodeCondition) bool {
+	return gpuReady.Status == corev1.ConditionUnknown && gpuReady.Reason == v1alpha1.ReasonPassedThrough || gpuoperator.ServesVMs(n.Labels)
+}
+
+func isPaused(n *corev1.Node) bool {
+	c := findCondition(n, v1alpha1.ConditionGPUReady)
+	return c != nil && c.Status == corev1.ConditionUnknown && (c.Reason == v1alpha1.ReasonPaused || gpuoperator.PausedBy(n.Labels) != "")
 }
 
 // staleness says why a condition can no longer be believed, if that is so.

@@ -5,13 +5,15 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gpugate/gpugate/internal/gpureport"
 )
 
 // Memory holds what only successive looks at the cluster can show. It may be
 // lost at any time: waits then start over, and a reboot is left to staleAfter.
 type Memory struct {
 	boots     map[types.UID]boot
-	histories map[historyKey]history
+	histories map[historyKey]*history
 	// ranWithout holds the startup keys that a node has been seen without. Unlike a
 	// history it outlasts a rule that is replaced, or a label that is gone for a while.
 	ranWithout map[types.UID][]string
@@ -19,9 +21,17 @@ type Memory struct {
 
 func newMemory(nodes int) Memory {
 	return Memory{
-		boots: make(map[types.UID]boot, nodes), histories: make(map[historyKey]history, nodes),
+		boots: make(map[types.UID]boot, nodes), histories: make(map[historyKey]*history, nodes),
 		ranWithout: make(map[types.UID][]string, nodes),
 	}
+}
+
+// recall returns a copy of a history, which is blank if there is none.
+func (m Memory) recall(key historyKey) *history {
+	if known := m.histories[key]; known != nil {
+		return new(*known)
+	}
+	return &history{}
 }
 
 // boot is a node's current boot.
@@ -53,8 +63,17 @@ type history struct {
 	// startingSince is when the node was first seen with its present startup taint.
 	startingSince time.Time
 
+	// taintedForPause is set while the node has the taint without having been counted against maxUnhealthy.
+	taintedForPause bool
+	// taint and fences are the recoveries of the node and of each of its GPUs.
+	taint  recovery
+	fences map[gpureport.GPU]recovery
+}
+
+// recovery is the way back into service of a node or a GPU.
+type recovery struct {
 	tainted bool
-	// metSince is when a tainted node began to meet the rule again.
+	// metSince is when what is tainted began to meet the rule again.
 	metSince    time.Time
 	recoveredAt time.Time
 	relapses    int
@@ -66,20 +85,25 @@ const (
 	maxRelapses   = 6
 )
 
-// observeRunning notes whether a running node has the rule's taint and meets the rule.
-func (h *history) observeRunning(now time.Time, tainted, met bool) {
+// observe notes whether the rule's taint is on, and whether the rule is met.
+func (r *recovery) observe(now time.Time, tainted, met bool) {
 	switch {
-	case h.tainted && !tainted:
-		h.recoveredAt = now
-	case tainted && !h.tainted && now.Sub(h.recoveredAt) < relapseWindow:
-		h.relapses = min(h.relapses+1, maxRelapses)
-	case tainted && !h.tainted:
-		h.relapses = 0
+	case r.tainted && !tainted:
+		r.recoveredAt = now
+	case tainted && !r.tainted && now.Sub(r.recoveredAt) < relapseWindow:
+		r.relapses = min(r.relapses+1, maxRelapses)
+	case tainted && !r.tainted:
+		r.relapses = 0
 	}
 	if !tainted || !met {
-		h.metSince = time.Time{}
-	} else if h.metSince.IsZero() {
-		h.metSince = now
+		r.metSince = time.Time{}
+	} else if r.metSince.IsZero() {
+		r.metSince = now
 	}
-	h.hasRun, h.startingSince, h.tainted = true, time.Time{}, tainted
+	r.tainted = tainted
+}
+
+// hasRecovered reports whether the rule has been met for long enough, and otherwise asks to be woken then.
+func (p *pass) hasRecovered(r *rule, recovery recovery) bool {
+	return !recovery.metSince.IsZero() && p.reached(recovery.metSince.Add(r.Spec.RecoverAfter.Duration<<recovery.relapses))
 }

@@ -4,12 +4,14 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/gpureport"
 )
 
 // node is a Node and what the rules want done to it.
@@ -19,6 +21,10 @@ type node struct {
 	// One that no rule asks for again in wanted comes off. That is all it takes
 	// to clean up after a rule that was deleted, narrowed or turned off.
 	owners, wanted map[string]corev1.Taint
+	// fenced and wantedFences are the same for single GPUs.
+	fenced, wantedFences map[string][]gpureport.Failure
+	// heldBackBy names the rules that only maxUnhealthy keeps from acting on the node.
+	heldBackBy []string
 	// recovered names the rules that give up their taint because they are met.
 	recovered []string
 	lifted    []corev1.Taint
@@ -26,7 +32,7 @@ type node struct {
 }
 
 func newNode(object *corev1.Node) *node {
-	n := &node{Node: object}
+	n := &node{Node: object, fenced: gpureport.FencedByRule(object)}
 	annotation := object.Annotations[v1alpha1.AnnotationUnhealthyTaints]
 	var record map[string]string
 	if annotation == "" || json.Unmarshal([]byte(annotation), &record) != nil {
@@ -89,6 +95,20 @@ func (n *node) want(rule string, taint corev1.Taint) {
 	n.wanted[rule] = taint
 }
 
+// keepFencesOf keeps whatever GPUs the rule has fenced on the node.
+func (n *node) keepFencesOf(r *rule) {
+	for _, failure := range n.fenced[r.Name] {
+		n.fence(r, failure)
+	}
+}
+
+func (n *node) fence(r *rule, failure gpureport.Failure) {
+	if n.wantedFences == nil {
+		n.wantedFences = map[string][]gpureport.Failure{}
+	}
+	n.wantedFences[r.Name] = append(n.wantedFences[r.Name], failure)
+}
+
 // lift asks to remove the rule's startup taint, and with it any mark of being stuck.
 func (n *node) lift(r *rule, event Event) {
 	if !slices.ContainsFunc(n.lifted, matching(&r.Spec.Taint)) {
@@ -100,8 +120,8 @@ func (n *node) lift(r *rule, event Event) {
 
 // change returns the one write that gives every rule its way.
 func (n *node) change(now time.Time) (change Change, changed bool) {
-	annotation := n.Annotations[v1alpha1.AnnotationUnhealthyTaints]
-	if len(n.lifted) == 0 && len(n.wanted) == 0 && annotation == "" {
+	annotated := slices.ContainsFunc(NodeAnnotations, func(key string) bool { return n.Annotations[key] != "" })
+	if len(n.lifted)+len(n.wanted)+len(n.wantedFences)+len(n.heldBackBy) == 0 && !annotated {
 		return Change{}, false
 	}
 	taints := slices.DeleteFunc(slices.Clone(n.Spec.Taints), func(t corev1.Taint) bool {
@@ -113,17 +133,43 @@ func (n *node) change(now time.Time) (change Change, changed bool) {
 		i := slices.IndexFunc(taints, matching(&taint))
 		if i < 0 {
 			taint.TimeAdded = new(metav1.NewTime(now))
-			i, taints = len(taints), append(taints, taint)
+			i = len(taints)
+			taints = append(taints, taint)
 		}
 		record[rule] = taints[i].ToString()
 	}
 
-	change = Change{Node: n.Node, Taints: taints, Events: append(n.events, n.removalEvents()...)}
-	if len(record) > 0 {
-		encoded, _ := json.Marshal(record) // A map of strings always encodes.
-		change.Owners = string(encoded)
+	change = Change{
+		Node: n.Node, Taints: taints, Events: slices.Concat(n.events, n.removalEvents(), n.unfenceEvents()),
+		Annotations: map[string]string{
+			v1alpha1.AnnotationUnhealthyTaints: encode(record),
+			v1alpha1.AnnotationFencedGPUs:      encode(n.wantedFences),
+			v1alpha1.AnnotationHeldBack:        strings.Join(n.heldBackBy, ","),
+		},
 	}
-	return change, change.Owners != annotation || !slices.Equal(taints, n.Spec.Taints)
+	differs := func(key string) bool { return change.Annotations[key] != n.Annotations[key] }
+	return change, slices.ContainsFunc(NodeAnnotations, differs) || !slices.Equal(taints, n.Spec.Taints)
+}
+
+// encode returns an annotation's value, which is empty for an empty record.
+func encode[T any](byRule map[string]T) string {
+	if len(byRule) == 0 {
+		return ""
+	}
+	encoded, _ := json.Marshal(byRule) // Strings always encode.
+	return string(encoded)
+}
+
+func (n *node) unfenceEvents() []Event {
+	var events []Event
+	for _, rule := range slices.Sorted(maps.Keys(n.fenced)) {
+		for _, failure := range n.fenced[rule] {
+			if _, kept := gpureport.Find(n.wantedFences[rule], failure.GPU); !kept {
+				events = append(events, newEvent(n.Node, rule, GPUUnfenced, "no longer fences "+failure.String()))
+			}
+		}
+	}
+	return events
 }
 
 func (n *node) removalEvents() []Event {

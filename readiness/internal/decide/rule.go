@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -13,13 +12,15 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // rule is a ReadinessRule and what one pass learns about it.
 type rule struct {
 	*v1alpha1.ReadinessRule
-	selector    labels.Selector
-	selectorErr error
+	selector labels.Selector
+	// invalid is set for a rule that cannot be applied, and so changes nothing.
+	invalid *problem
 	// startupKeyOf names a rule whose startup key is this rule's unhealthy key.
 	// Adding that taint would add a startup taint, so this rule adds none.
 	startupKeyOf string
@@ -28,11 +29,18 @@ type rule struct {
 
 	status v1alpha1.ReadinessRuleStatus
 	would  v1alpha1.DryRunCounts
-	// untainted are the running nodes that lack the unhealthy taint.
-	untainted []*node
-	// candidates are those of them to taint, as far as maxUnhealthy allows.
+	// counted is how many running nodes count against maxUnhealthy already.
+	counted int
+	// uncounted are those that will, if they get the unhealthy taint.
+	uncounted []*node
+	// candidates are those of them that fail, to act on as far as maxUnhealthy allows.
 	candidates []*verdict
+	// fallbacks says, by name, why a failing node needs the taint in spite of TaintDevice.
+	fallbacks map[string]problem
 }
+
+// problem is the reason and message of a condition that is False.
+type problem struct{ reason, message string }
 
 // compile prepares the rules, in order of name. One that is being deleted counts
 // as gone, whatever finalizer someone else has put on it.
@@ -40,24 +48,36 @@ func compile(objects []v1alpha1.ReadinessRule) []*rule {
 	var rules []*rule
 	for i := range objects {
 		if objects[i].DeletionTimestamp == nil {
-			r := &rule{ReadinessRule: &objects[i]}
-			r.selector, r.selectorErr = parseSelector(&r.Spec.NodeSelector)
-			rules = append(rules, r)
+			rules = append(rules, newRule(&objects[i]))
 		}
 	}
 	slices.SortFunc(rules, func(a, b *rule) int { return strings.Compare(a.Name, b.Name) })
 	for _, r := range rules {
 		for _, other := range rules {
-			if other.Spec.Taint.Key == r.Spec.UnhealthyTaint.Key && !other.Spec.DryRun {
+			if r.invalid == nil && other.Spec.Taint.Key == r.Spec.UnhealthyTaint.Key && !other.Spec.DryRun {
 				r.startupKeyOf = other.Name
 			}
-			if other != r && r.selectorErr == nil && other.selectorErr == nil &&
+			if other != r && r.invalid == nil && other.invalid == nil &&
 				r.sharesStartupTaint(other) && r.selector.String() == other.selector.String() {
 				r.sharesTaintWith = other.Name
 			}
 		}
 	}
 	return rules
+}
+
+func newRule(object *v1alpha1.ReadinessRule) *rule {
+	r := &rule{ReadinessRule: object, fallbacks: map[string]problem{}}
+	selector, err := parseSelector(&r.Spec.NodeSelector)
+	switch {
+	case stored.Fault(object) != "":
+		r.invalid = &problem{v1alpha1.ReasonUndecodable, stored.Fault(object)}
+	case err != nil:
+		r.invalid = &problem{v1alpha1.ReasonInvalidSelector, fmt.Sprintf("nodeSelector: %v", err)}
+	default:
+		r.selector = selector
+	}
+	return r
 }
 
 // parseSelector checks labels in order, so that a selector with several faults
@@ -79,7 +99,7 @@ func parseSelector(in *metav1.LabelSelector) (labels.Selector, error) {
 }
 
 func (r *rule) selects(n *corev1.Node) bool {
-	return r.selectorErr == nil && r.selector.Matches(labels.Set(n.Labels))
+	return r.invalid == nil && r.selector.Matches(labels.Set(n.Labels))
 }
 
 // sharesStartupTaint reports whether both rules are enforced and lift the same taint.
@@ -105,7 +125,7 @@ func (r *rule) mayTaint(n *node) bool {
 }
 
 // finalStatus completes the status once every node has been counted.
-func (r *rule) finalStatus(now time.Time) v1alpha1.ReadinessRuleStatus {
+func (p *pass) finalStatus(r *rule) v1alpha1.ReadinessRuleStatus {
 	status := r.status
 	status.ObservedGeneration = r.Generation
 	if r.Spec.DryRun {
@@ -115,7 +135,7 @@ func (r *rule) finalStatus(now time.Time) v1alpha1.ReadinessRuleStatus {
 	set := func(conditionType, reason, message string) {
 		condition := metav1.Condition{
 			Type: conditionType, Status: metav1.ConditionFalse, Reason: reason, Message: Truncate(message),
-			ObservedGeneration: r.Generation, LastTransitionTime: metav1.NewTime(now),
+			ObservedGeneration: r.Generation, LastTransitionTime: metav1.NewTime(p.Now),
 		}
 		if reason == v1alpha1.ReasonAsConfigured {
 			condition.Status = metav1.ConditionTrue
@@ -124,8 +144,8 @@ func (r *rule) finalStatus(now time.Time) v1alpha1.ReadinessRuleStatus {
 	}
 
 	switch {
-	case r.selectorErr != nil:
-		set(v1alpha1.ConditionValid, v1alpha1.ReasonInvalidSelector, fmt.Sprintf("nodeSelector: %v", r.selectorErr))
+	case r.invalid != nil:
+		set(v1alpha1.ConditionValid, r.invalid.reason, r.invalid.message)
 	case r.startupKeyOf != "":
 		set(v1alpha1.ConditionValid, v1alpha1.ReasonTaintConflict,
 			fmt.Sprintf("unhealthyTaint has the key of rule %s's startup taint, so it is not added to any node", r.startupKeyOf))
@@ -140,6 +160,12 @@ func (r *rule) finalStatus(now time.Time) v1alpha1.ReadinessRuleStatus {
 			fmt.Sprintf("maxUnhealthy is %s; failing nodes left untainted: %d", r.Spec.MaxUnhealthy, status.HeldBack))
 	} else {
 		set(v1alpha1.ConditionWithinMaxUnhealthy, v1alpha1.ReasonAsConfigured, "")
+	}
+	if r.Spec.OnGPUFailure == v1alpha1.GPUFailureTaintDevice {
+		why := p.whyNotFencing(r)
+		set(v1alpha1.ConditionCanFence, why.reason, why.message)
+	} else {
+		meta.RemoveStatusCondition(&status.Conditions, v1alpha1.ConditionCanFence)
 	}
 	return status
 }

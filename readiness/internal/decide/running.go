@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -18,37 +19,84 @@ func (p *pass) judgeRunning(v *verdict) {
 
 	_, ours := n.owners[r.Name]
 	tainted := ours || n.find(r.Spec.UnhealthyTaint) != nil
-	v.history.observeRunning(p.Now, ours, v.met)
-	if !tainted {
-		r.untainted = append(r.untainted, n)
+	fenced := len(n.fenced[r.Name]) > 0
+	v.count(tainted, fenced)
+
+	enforced := r.Spec.EnforcementMode == v1alpha1.EnforcementContinuous && r.mayTaint(n)
+	if enforced && v.failed && r.Spec.OnGPUFailure == v1alpha1.GPUFailureTaintDevice {
+		v.confinedTo = p.confine(v)
+	}
+	// Under another rule's pause, a node that meets this rule is paused all the same.
+	paused := (v.onlyProbe || v.met) && isPaused(n.Node)
+	v.history.hasRun = true
+	v.history.startingSince = time.Time{}
+	v.history.taintedForPause = paused || v.history.taintedForPause && tainted
+	v.history.taint.observe(p.Now, ours, v.met || p.isFenced(v))
+	p.observeFences(v)
+
+	// A node that fails after its pause has to win its place like any other.
+	counted := !paused && (fenced || tainted && !v.history.taintedForPause)
+	candidate := v.failed && !counted && !paused
+	switch {
+	case counted:
+		r.counted++
+	case candidate || !v.history.taintedForPause:
+		r.uncounted = append(r.uncounted, n)
+	}
+	switch {
+	case !enforced:
+	case candidate:
+		r.candidates = append(r.candidates, v)
+	case paused && !tainted && !fenced && r.limit(1) == 0:
+		// A limit of zero means that no running node is ever tainted.
+	case !r.Spec.DryRun:
+		p.enforce(v)
+	case v.failed && !tainted:
+		v.countDryRun()
+	}
+}
+
+func (v *verdict) count(tainted, fenced bool) {
+	status := &v.rule.status
+	if fenced {
+		status.Fenced++
 	}
 	switch {
 	case tainted:
-		r.status.Unhealthy++
+		status.Unhealthy++
 	case v.met:
-		r.status.Ready++
+		status.Ready++
 	case v.failed:
-		r.status.Failing++
+		status.Failing++
 	default:
-		r.status.Unreported++
+		status.Unreported++
 	}
+}
 
-	if r.Spec.EnforcementMode != v1alpha1.EnforcementContinuous || !r.mayTaint(n) {
+func (v *verdict) countDryRun() {
+	if v.confinedTo != nil {
+		v.rule.would.WouldFence++
+	} else {
+		v.rule.would.WouldTaint++
+	}
+}
+
+// enforce asks for the taint and the fences that a running node should have.
+func (p *pass) enforce(v *verdict) {
+	r, n := v.rule, v.node
+	if !v.met && !v.failed {
 		return
 	}
+	p.fence(v)
+	_, ours := n.owners[r.Name]
 	switch {
-	case v.failed && !tainted:
-		r.candidates = append(r.candidates, v)
-	case r.Spec.DryRun:
-	case v.failed:
-		n.taint(r, v.unhealthyEvent())
-	case v.met && ours:
-		wait := r.Spec.RecoverAfter.Duration << v.history.relapses
-		if p.reached(v.history.metSince.Add(wait)) {
-			n.recovered = append(n.recovered, r.Name)
-		} else {
-			n.keepTaintOf(r)
-		}
+	case v.failed && v.confinedTo == nil:
+		n.taint(r, v.event(UnhealthyTaintAdded, "%s", joined(v.unmet)))
+	case !ours:
+	case !p.hasRecovered(r, v.history.taint):
+		n.keepTaintOf(r)
+	case v.met:
+		n.recovered = append(n.recovered, r.Name)
 	}
 }
 
@@ -69,13 +117,17 @@ func (p *pass) anyRuleLifts(n *corev1.Node, taint *corev1.Taint) bool {
 	return slices.ContainsFunc(p.rules, func(r *rule) bool { return r.Spec.Taint.MatchTaint(taint) && r.selects(n) })
 }
 
-// taintWithinLimit taints as many of the rule's failing nodes as maxUnhealthy
-// allows. Nodes that report a fault go before nodes that have only gone quiet.
-func (p *pass) taintWithinLimit(r *rule) {
-	running := r.status.Nodes - r.status.Starting - r.status.Stuck
+// limit is maxUnhealthy for that many running nodes.
+func (r *rule) limit(running int32) int {
 	// The CRD refuses what would not parse; the limit would then be zero.
 	limit, _ := intstr.GetScaledValueFromIntOrPercent(r.Spec.MaxUnhealthy, int(running), true)
-	room := limit - int(r.status.Unhealthy) - r.taintedByEarlierRules()
+	return limit
+}
+
+// taintWithinLimit acts on as many of the rule's failing nodes as maxUnhealthy
+// allows. Nodes that report a fault go before nodes that have only gone quiet.
+func (p *pass) taintWithinLimit(r *rule) {
+	room := r.limit(r.status.Nodes-r.status.Starting-r.status.Stuck) - r.counted - r.taintedByEarlierRules()
 
 	rank := func(v *verdict) int {
 		if v.confirmed {
@@ -94,14 +146,18 @@ func (p *pass) taintWithinLimit(r *rule) {
 			room--
 		default:
 			r.status.HeldBack++
+			if !r.Spec.DryRun {
+				v.node.heldBackBy = append(v.node.heldBackBy, r.Name)
+			}
 			p.warn(v, MaxUnhealthyReached, "not tainted, because maxUnhealthy (%s) is reached: %s",
 				r.Spec.MaxUnhealthy, joined(v.unmet))
 			continue
 		}
 		if r.Spec.DryRun {
-			r.would.WouldTaint++
+			v.countDryRun()
 		} else {
-			v.node.taint(r, v.unhealthyEvent())
+			v.history.taintedForPause = false
+			p.enforce(v)
 		}
 	}
 }
@@ -110,14 +166,10 @@ func (p *pass) taintWithinLimit(r *rule) {
 // unhealthy taint from another rule. Rules that share a taint share the limit.
 func (r *rule) taintedByEarlierRules() int {
 	count := 0
-	for _, n := range r.untainted {
+	for _, n := range r.uncounted {
 		if n.gains(r.Spec.UnhealthyTaint) {
 			count++
 		}
 	}
 	return count
-}
-
-func (v *verdict) unhealthyEvent() Event {
-	return v.event(UnhealthyTaintAdded, "%s", joined(v.unmet))
 }

@@ -14,11 +14,13 @@ import (
 func (p *pass) judgeStarting(v *verdict, taint *corev1.Taint) {
 	r, n := v.rule, v.node
 	if v.history.startingSince.IsZero() {
-		v.history = history{hasRun: v.history.hasRun, startingSince: p.Now}
+		*v.history = history{hasRun: v.history.hasRun, startingSince: p.Now}
 	}
-	if r.Spec.RequireDevices && !p.withGPUs.Has(n.Name) && !hasAllocatableGPUs(n.Node) {
-		v.met = false
-		v.unmet = append(v.unmet, "no GPUs are advertised")
+	if r.Spec.RequireDevices && !v.passedThrough {
+		if problem := p.advertisingProblem(n.Node); problem != "" {
+			v.met = false
+			v.unmet = append(v.unmet, problem)
+		}
 	}
 
 	// A node gets its full time from whatever happened last, so that a new rule,

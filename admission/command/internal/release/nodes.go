@@ -61,6 +61,7 @@ func (r *Releaser) untaintNodes(ctx context.Context) []string {
 	}
 	nodes := r.list(ctx, corev1.SchemeGroupVersion.WithKind("Node"))
 	each(nodes, func(node *object) { r.edit(ctx, node, "unhealthy taint removed; its GPUs may be broken", untaint) })
+	r.unfenceGPUs(ctx, nodes)
 
 	classifier := nodestate.NewClassifier(rules)
 	tainted := map[string][]string{}
@@ -77,6 +78,18 @@ func (r *Releaser) untaintNodes(ctx context.Context) []string {
 			"controller will not lift it. Take it out of their pool's template, and once their GPUs work:\n  kubectl taint nodes %s %[1]s-", key, strings.Join(tainted[key], " ")))
 	}
 	return left
+}
+
+// unfenceGPUs drops the nodes' records first, from which a controller would make the rules again.
+func (r *Releaser) unfenceGPUs(ctx context.Context, nodes []*object) {
+	each(nodes, func(node *object) {
+		r.edit(ctx, node, "record of failed GPUs removed", func(node *object) {
+			dropAnnotation(node, v1alpha1.AnnotationFencedGPUs)
+			dropAnnotation(node, v1alpha1.AnnotationHeldBack)
+		})
+	})
+	rules := r.list(ctx, resourcev1.SchemeGroupVersion.WithKind("DeviceTaintRule"), client.MatchingLabels{v1alpha1.LabelFence: "true"})
+	each(rules, func(rule *object) { r.delete(ctx, rule, "deleted; its GPU may be broken") })
 }
 
 func untaint(node *object) {

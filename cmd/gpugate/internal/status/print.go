@@ -75,7 +75,7 @@ func (r *Report) jobTable(age func(metav1.Time) string, limit int) string {
 
 func (r *Report) nodeTable(age func(metav1.Time) string, limit int) string {
 	var counts []string
-	for _, state := range []nodestate.State{nodestate.Usable, nodestate.Starting, nodestate.Unhealthy, nodestate.NotReady, nodestate.Deleting} {
+	for _, state := range []nodestate.State{nodestate.Usable, degraded, failing, nodestate.Starting, nodestate.Unhealthy, nodestate.NotReady, nodestate.Deleting} {
 		if n := r.NodeCounts[state]; n > 0 {
 			counts = append(counts, fmt.Sprintf("%d %s", n, state))
 		}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
+	"github.com/gpugate/gpugate/internal/gpureport"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
@@ -65,7 +66,7 @@ type Job struct {
 	Message  string      `json:"message"`
 }
 
-// Node is a node that takes no jobs.
+// Node is a node that takes no jobs, or has a fault.
 type Node struct {
 	Name    string          `json:"name"`
 	State   nodestate.State `json:"state"`
@@ -184,7 +185,7 @@ func (o *objects) nodeStates() (map[nodestate.State]int, []Node) {
 	counts, unusable := map[nodestate.State]int{}, []Node{}
 	for i := range o.nodes.Items {
 		node := &o.nodes.Items[i]
-		state := classifier.Of(node)
+		state := stateOf(node, classifier)
 		counts[state]++
 		if state != nodestate.Usable {
 			unusable = append(unusable, Node{Name: node.Name, State: state, Created: node.CreationTimestamp, Cause: cause(node, state, rules, classifier)})
@@ -192,6 +193,27 @@ func (o *objects) nodeStates() (map[nodestate.State]int, []Node) {
 	}
 	slices.SortFunc(unusable, func(a, b Node) int { return cmp.Or(cmp.Compare(b.State, a.State), cmp.Compare(a.Name, b.Name)) })
 	return counts, unusable
+}
+
+// The states of nodes that take jobs although something is wrong with them.
+const (
+	// failing nodes are left in service only because maxUnhealthy is reached.
+	failing nodestate.State = "Failing"
+	// degraded nodes have some GPUs fenced.
+	degraded nodestate.State = "Degraded"
+)
+
+func stateOf(node *corev1.Node, classifier nodestate.Classifier) nodestate.State {
+	switch state := classifier.Of(node); {
+	case state != nodestate.Usable:
+		return state
+	case nodestate.IsHeldBack(node):
+		return failing
+	case len(gpureport.Fenced(node)) > 0:
+		return degraded
+	default:
+		return state
+	}
 }
 
 // cause names the conditions that keep a node tainted, or else the taints.
@@ -203,6 +225,12 @@ func cause(node *corev1.Node, state nodestate.State, rules []*v1alpha1.Readiness
 		return unmet(node, corev1.NodeReady, corev1.ConditionTrue)
 	}
 	var causes []string
+	if state == failing {
+		causes = append(causes, "left in service because maxUnhealthy is reached")
+	}
+	for _, failure := range gpureport.Fenced(node) {
+		causes = append(causes, "fenced "+failure.String())
+	}
 	for _, rule := range rules {
 		if !kube.Selects(rule, node) {
 			continue

@@ -108,6 +108,31 @@ h100   1       1          2       6     -       a/big
 	}
 }
 
+func TestNodesThatTakeJobsInSpiteOfAFaultAreShown(t *testing.T) {
+	const want = `No job is waiting.
+
+Nodes: 1 Degraded, 1 Failing
+NODE     STATE      AGE   CAUSE
+spared   Failing    3m    left in service because maxUnhealthy is reached; nvidia.com/GPUReady=False GPULost
+fenced   Degraded   3m    fenced GPU-a at 0000:1a:00.0; nvidia.com/GPUReady=False GPULost
+`
+	lost := corev1.NodeCondition{Type: v1alpha1.ConditionGPUReady, Status: corev1.ConditionFalse, Reason: "GPULost"}
+	o := &objects{rules: busyCluster().rules}
+	for name, annotations := range map[string]map[string]string{
+		"spared": {v1alpha1.AnnotationHeldBack: "nvidia-gpu"},
+		"fenced": {v1alpha1.AnnotationFencedGPUs: `{"nvidia-gpu":[{"uuid":"GPU-a","pci":"0000:1a:00.0","reason":"GPULost"}]}`},
+	} {
+		node := fixture.Node{Name: name, GPUs: 8}.Node()
+		node.Annotations = annotations
+		node.CreationTimestamp = metav1.NewTime(now.Add(-3 * time.Minute))
+		node.Status.Conditions = append(node.Status.Conditions, lost)
+		o.nodes.Items = append(o.nodes.Items, *node)
+	}
+	if diff := cmp.Diff(want, o.report("").Text(now, 0)); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestLimitSaysWhatItLeavesOut(t *testing.T) {
 	text := busyCluster().report("").Text(now, 1)
 	if !strings.Contains(text, "... and 3 more") || !strings.Contains(text, "... and 1 more") || strings.Contains(text, "job/late") {
