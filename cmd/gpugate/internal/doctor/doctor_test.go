@@ -29,6 +29,7 @@ func TestEachMistakeGivesOneFinding(t *testing.T) {
 
 		{"policies", "gpugate-hold-jobs is missing", func(c *Cluster) { c.validatingPolicies.Items = c.validatingPolicies.Items[1:] }},
 		{"policies", "gpugate-probe is missing", func(c *Cluster) { c.queues.Items, c.validatingPolicies.Items = nil, nil }},
+		{"policies", "gpugate-fences is missing", func(c *Cluster) { c.rules[0].Spec.OnGPUFailure = v1alpha1.GPUFailureTaintDevice }},
 		{"policies", "gpugate-suspend-jobs has no binding", func(c *Cluster) { c.mutatingBindings.Items = nil }},
 		{"policies", "gpugate-hold-jobs has no binding that enforces it", func(c *Cluster) {
 			c.validatingBindings.Items[0].Spec.ValidationActions[0] = admissionv1.Warn

@@ -60,6 +60,7 @@ var (
 		{"gpugate-gate-pods", "a queued pod is refused unless its author gates it"},
 	}
 	probePolicy = policy{"gpugate-probe", "one node's probe can change every node's status"}
+	fencePolicy = policy{"gpugate-fences", "the controller can taint every device, and evict its pods"}
 )
 
 func checkPolicies(c *Cluster, _ time.Time) []Finding {
@@ -72,6 +73,9 @@ func checkPolicies(c *Cluster, _ time.Time) []Finding {
 	}
 	if slices.ContainsFunc(c.daemonSets.Items, func(d appsv1.DaemonSet) bool { return publishes(&d.Spec.Template.Spec) }) {
 		validating = append(validating, probePolicy)
+	}
+	if slices.ContainsFunc(c.rules, func(r *v1alpha1.ReadinessRule) bool { return r.Spec.OnGPUFailure == v1alpha1.GPUFailureTaintDevice }) {
+		validating = append(validating, fencePolicy)
 	}
 
 	var missing []string
