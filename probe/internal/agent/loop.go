@@ -291,7 +291,8 @@ func (l *loop) finishCheck(result inspection) {
 }
 
 func (l *loop) interval() time.Duration {
-	if l.memory.Started {
+	// A node that restarts with a fenced GPU is not ready until that is repaired, and runs jobs meanwhile.
+	if l.memory.Started || l.node != nil && len(gpureport.Fenced(l.node)) > 0 {
 		return l.Interval
 	}
 	return l.StartupInterval
