@@ -165,6 +165,20 @@ func TestValuesStayText(t *testing.T) {
 	}
 }
 
+// Helm keeps a null that overrides no default, and an upgrade with --reuse-values has no new default.
+func TestControllerNeedsNoOptionalValue(t *testing.T) {
+	stream, err := render("1.37", `
+controller: {maxUnavailable: null, tolerations: null}
+readiness: {defaultRule: {spec: {unhealthyTaint: null}}}
+`)
+	rendered := objects(t, stream, err)
+	budget, _, _ := unstructured.NestedString(rendered["PodDisruptionBudget/gpugate"], "spec", "maxUnavailable")
+	tolerations, _, _ := unstructured.NestedSlice(rendered["Deployment/gpugate"], "spec", "template", "spec", "tolerations")
+	if budget != "100%" || len(tolerations) != 2 {
+		t.Errorf("got maxUnavailable %q and the tolerations %v, want 100%% and two", budget, tolerations)
+	}
+}
+
 func TestSameAsHelm(t *testing.T) {
 	helm := os.Getenv("HELM")
 	if helm == "" {

@@ -26,11 +26,14 @@ criticalPodsQuota: false
 
 controller:
   replicas: 2
+  # How many replicas a drain may evict at once. With 1, it waits until the other has found a node.
+  maxUnavailable: 100%
   priorityClassName: system-cluster-critical
   resources:
     # The memory is for 5,000 nodes, 50,000 pods and 10,000 jobs. See docs/performance.md.
     requests: {cpu: 200m, memory: 1Gi}
   nodeSelector: {}
+  # Besides those for the default rule's two taints, which the chart adds.
   tolerations: []
   podAnnotations: {}
   # Further flags of `gpugate controller`, such as --max-placeholders=500.

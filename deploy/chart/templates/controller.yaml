@@ -1,6 +1,16 @@
 {{- if or .Values.readiness.enabled .Values.admission.enabled }}
 {{- $metadata := include "gpugate.metadata" (list "gpugate" "controller" .Values.namespaces.controller) }}
 {{- $labels := include "gpugate.labels" "controller" }}
+
+{{- /* Where every worker is a GPU node, the controller must run under the taints that only it lifts. */}}
+{{- $tolerations := .Values.controller.tolerations | default list }}
+{{- if .Values.readiness.enabled }}
+{{- $rule := .Values.readiness.defaultRule.spec | default dict }}
+{{- $startup := dig "key" "readiness.k8s.io/nvidia-gpu-not-ready" ($rule.taint | default dict) }}
+{{- $unhealthy := dig "key" "status-taint.cluster-autoscaler.kubernetes.io/gpu-unhealthy" ($rule.unhealthyTaint | default dict) }}
+{{- $tolerations = concat $tolerations (list (dict "key" $startup "operator" "Exists") (dict "key" $unhealthy "operator" "Exists")) }}
+{{- end }}
+{{- $pod := dict "priorityClassName" .Values.controller.priorityClassName "tolerations" $tolerations }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -33,10 +43,21 @@ spec:
         {{- end }}
     spec:
       serviceAccountName: gpugate
-      {{- include "gpugate.podSettings" (list . .Values.controller) | nindent 6 }}
+      {{- include "gpugate.podSettings" (list . $pod) | nindent 6 }}
       {{- with .Values.controller.nodeSelector }}
       nodeSelector: {{ toJson . }}
       {{- end }}
+      affinity:
+        nodeAffinity:
+          # A node that fails any requirement of gpuNodes is cheaper, and comes and goes less often.
+          preferredDuringSchedulingIgnoredDuringExecution:
+          {{- $opposite := dict "In" "NotIn" "NotIn" "In" "Exists" "DoesNotExist" "DoesNotExist" "Exists" }}
+          {{- range .Values.gpuNodes }}
+          - weight: 100
+            preference:
+              matchExpressions:
+              - {{ set (omit . "operator") "operator" (get $opposite .operator) | toJson }}
+          {{- end }}
       topologySpreadConstraints:
       - topologyKey: kubernetes.io/hostname
         maxSkew: 1
@@ -79,7 +100,7 @@ apiVersion: policy/v1
 kind: PodDisruptionBudget
 {{ $metadata }}
 spec:
-  maxUnavailable: 1
+  maxUnavailable: {{ .Values.controller.maxUnavailable | default "100%" | toJson }}
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
