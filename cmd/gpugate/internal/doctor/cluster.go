@@ -33,7 +33,8 @@ type Cluster struct {
 	pools   v1alpha1.GPUPoolList
 	workers v1alpha1.WorkerClusterList
 	// rules has the Node Readiness Controller's rules too, which begin with the same fields.
-	rules []*v1alpha1.ReadinessRule
+	rules       []*v1alpha1.ReadinessRule
+	hasOwnRules bool
 
 	nodes       corev1.NodeList
 	pods        corev1.PodList
@@ -91,7 +92,8 @@ func Read(ctx context.Context, reader client.Reader, controllerNamespace string)
 	}
 	for _, list := range []client.ObjectList{&c.mutatingPolicies, &c.mutatingBindings} {
 		err := reader.List(ctx, list)
-		if c.canMutate = err == nil; err != nil && !meta.IsNoMatchError(err) {
+		c.canMutate = err == nil
+		if err != nil && !meta.IsNoMatchError(err) {
 			return nil, err
 		}
 	}
@@ -100,6 +102,7 @@ func Read(ctx context.Context, reader client.Reader, controllerNamespace string)
 	if err != nil {
 		return nil, err
 	}
+	c.hasOwnRules = len(rules.Items) > 0
 	for _, rule := range append(rules.Items, upstream...) {
 		c.rules = append(c.rules, &rule)
 	}
@@ -107,7 +110,8 @@ func Read(ctx context.Context, reader client.Reader, controllerNamespace string)
 		return nil, err
 	}
 	err = reader.Get(ctx, client.ObjectKey{Namespace: "kube-system", Name: "cluster-autoscaler-status"}, &corev1.ConfigMap{})
-	if c.autoscalerStatus = err == nil; client.IgnoreNotFound(err) != nil {
+	c.autoscalerStatus = err == nil
+	if client.IgnoreNotFound(err) != nil {
 		return nil, err
 	}
 	c.lease, err = kube.Lease(ctx, reader, controllerNamespace)

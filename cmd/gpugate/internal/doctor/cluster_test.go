@@ -113,3 +113,13 @@ func (c *Cluster) addKarpenterPool(taints, startupTaints []corev1.Taint) {
 	c.karpenterPools = append(c.karpenterPools, pool)
 	c.addNode(fixture.Node{Name: "k", GPUs: 8, Labels: map[string]string{"karpenter.sh/nodepool": "gpus"}, Taints: []corev1.Taint{fixture.StartupTaint}})
 }
+
+// addFailedInstall adds a controller that has never run, and whose pod has that status.
+func (c *Cluster) addFailedInstall(status corev1.PodStatus) *appsv1.Deployment {
+	template := running("example.com/gpugate", "gpugate", "controller")
+	c.lease = nil
+	c.queues.Items = nil
+	c.pods.Items = append(c.pods.Items, corev1.Pod{ObjectMeta: named("gpugate-a"), Spec: template.Spec, Status: status})
+	c.deployments.Items = append(c.deployments.Items, appsv1.Deployment{ObjectMeta: named("gpugate"), Spec: appsv1.DeploymentSpec{Template: template}})
+	return &c.deployments.Items[len(c.deployments.Items)-1]
+}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -26,6 +27,26 @@ func TestEachMistakeGivesOneFinding(t *testing.T) {
 		{"controller", "not installed: queues.gpugate.dev", func(c *Cluster) { c.missingCRDs = []string{"queues.gpugate.dev"} }},
 		{"controller", "No controller holds the lease system/gpugate", func(c *Cluster) { c.lease.Spec.RenewTime.Time = now.Add(-time.Hour) }},
 		{"controller", "no Queue has a status", func(c *Cluster) { c.lease = nil }},
+		{"controller", "gpugate is not installed", func(c *Cluster) { *c = Cluster{} }},
+		{"controller", "no Deployment runs a controller", func(c *Cluster) {
+			c.lease = nil
+			c.queues.Items = nil
+		}},
+		{"controller", "system/gpugate has no available pod (FailedCreate: over quota)", func(c *Cluster) {
+			c.addFailedInstall(corev1.PodStatus{}).Status.Conditions = []appsv1.DeploymentCondition{
+				{Type: appsv1.DeploymentReplicaFailure, Status: "True", Reason: "FailedCreate", Message: "over quota"},
+			}
+		}},
+		{"controller", "(Unschedulable: untolerated taint)", func(c *Cluster) {
+			c.addFailedInstall(corev1.PodStatus{Conditions: []corev1.PodCondition{
+				{Type: corev1.PodScheduled, Status: "False", Reason: "Unschedulable", Message: "untolerated taint"},
+			}})
+		}},
+		{"controller", "(ErrImagePull: not found)", func(c *Cluster) {
+			c.addFailedInstall(corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{
+				{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "not found"}}},
+			}})
+		}},
 
 		{"policies", "gpugate-hold-jobs is missing", func(c *Cluster) { c.validatingPolicies.Items = c.validatingPolicies.Items[1:] }},
 		{"policies", "gpugate-probe is missing", func(c *Cluster) { c.queues.Items, c.validatingPolicies.Items = nil, nil }},
@@ -152,6 +173,11 @@ func TestSoundSetUpsGiveNone(t *testing.T) {
 		"as it is": func(*Cluster) {},
 		"no leader election": func(c *Cluster) {
 			c.lease, c.queues.Items[0].Status.Conditions = nil, []metav1.Condition{{Status: "True"}}
+		},
+		"the probe alone": func(c *Cluster) {
+			c.lease = nil
+			c.queues.Items = nil
+			c.validatingPolicies.Items = c.validatingPolicies.Items[len(admissionPolicies):]
 		},
 		"before Kubernetes 1.36": func(c *Cluster) { c.canMutate, c.mutatingPolicies.Items = false, nil },
 		"no autoscaler":          func(c *Cluster) { c.deployments.Items, c.autoscalerStatus = nil, false },

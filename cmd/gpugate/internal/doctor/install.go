@@ -8,6 +8,7 @@ import (
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
@@ -22,15 +23,26 @@ func checkController(c *Cluster, now time.Time) []Finding {
 			Fix:     "Run `gpugate manifests crds | kubectl apply --server-side -f -`.",
 		}}
 	}
+	if kube.Holder(c.lease, now) != "" {
+		return nil
+	}
+	deployment := c.controllerDeployment()
 	var evidence string
 	switch {
-	case kube.Holder(c.lease, now) != "":
-		return nil
+	case deployment != nil && deployment.Status.AvailableReplicas == 0:
+		evidence = fmt.Sprintf("Deployment %s/%s has no available pod%s.", deployment.Namespace, deployment.Name, c.whyUnavailable(deployment))
 	case c.lease != nil:
 		evidence = fmt.Sprintf("No controller holds the lease %s/%s.", c.lease.Namespace, c.lease.Name)
+	case deployment == nil && !c.hasProbeDaemonSet() && !c.hasControllerPolicy():
+		return []Finding{{
+			Problem: "gpugate is not installed: its CRDs are there, but not its controller, probe or policies.",
+			Fix:     "Install the chart. If an install has failed, `helm status gpugate -n kube-system` says why.",
+		}}
 	// Without --leader-elect, a status is the only sign of a controller.
 	case len(c.queues.Items) > 0 && !slices.ContainsFunc(c.queues.Items, func(q v1alpha1.Queue) bool { return len(q.Status.Conditions) > 0 }):
 		evidence = fmt.Sprintf("Namespace %s has no controller's lease, and no Queue has a status.", c.controllerNamespace)
+	case deployment == nil && len(c.queues.Items) == 0 && (c.hasOwnRules || c.hasControllerPolicy()):
+		evidence = fmt.Sprintf("Namespace %s has no controller's lease, and no Deployment runs a controller.", c.controllerNamespace)
 	default:
 		return nil
 	}
@@ -38,6 +50,58 @@ func checkController(c *Cluster, now time.Time) []Finding {
 		Problem: evidence + " Queued jobs and starting nodes wait until a controller runs.",
 		Fix:     fmt.Sprintf("See `kubectl -n %s get pods` and their logs. If it runs elsewhere, pass --controller-namespace.", c.controllerNamespace),
 	}}
+}
+
+// controllerDeployment returns the Deployment that runs `gpugate controller`, or nil.
+func (c *Cluster) controllerDeployment() *appsv1.Deployment {
+	i := slices.IndexFunc(c.deployments.Items, func(d appsv1.Deployment) bool { return isController(&d.Spec.Template.Spec) })
+	if i < 0 {
+		return nil
+	}
+	return &c.deployments.Items[i]
+}
+
+func isController(spec *corev1.PodSpec) bool {
+	return slices.ContainsFunc(spec.Containers, func(container corev1.Container) bool {
+		return runs(container, "gpugate") && slices.Contains(commandLine(container), "controller")
+	})
+}
+
+// whyUnavailable quotes, in brackets, what Kubernetes says keeps the controller's pods from running.
+func (c *Cluster) whyUnavailable(deployment *appsv1.Deployment) string {
+	for _, condition := range deployment.Status.Conditions {
+		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
+			return fmt.Sprintf(" (%s: %s)", condition.Reason, condition.Message)
+		}
+	}
+	for _, pod := range c.pods.Items {
+		if pod.Namespace != deployment.Namespace || !isController(&pod.Spec) {
+			continue
+		}
+		for _, condition := range pod.Status.Conditions {
+			if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
+				return fmt.Sprintf(" (%s: %s)", condition.Reason, condition.Message)
+			}
+		}
+		for _, container := range pod.Status.ContainerStatuses {
+			if waiting := container.State.Waiting; waiting != nil {
+				return fmt.Sprintf(" (%s: %s)", waiting.Reason, waiting.Message)
+			}
+		}
+	}
+	return ""
+}
+
+func (c *Cluster) hasControllerPolicy() bool {
+	return slices.ContainsFunc(admissionPolicies, c.hasValidatingPolicy)
+}
+
+func (c *Cluster) hasValidatingPolicy(p policy) bool {
+	return slices.ContainsFunc(c.validatingPolicies.Items, func(v admissionv1.ValidatingAdmissionPolicy) bool { return v.Name == p.name })
+}
+
+func (c *Cluster) hasProbeDaemonSet() bool {
+	return slices.ContainsFunc(c.daemonSets.Items, func(d appsv1.DaemonSet) bool { return publishes(&d.Spec.Template.Spec) })
 }
 
 // policy is one of the chart's admission policies. Its binding has the same name.
@@ -71,7 +135,7 @@ func checkPolicies(c *Cluster, _ time.Time) []Finding {
 			mutating = mutatingPolicies
 		}
 	}
-	if slices.ContainsFunc(c.daemonSets.Items, func(d appsv1.DaemonSet) bool { return publishes(&d.Spec.Template.Spec) }) {
+	if c.hasProbeDaemonSet() {
 		validating = append(validating, probePolicy)
 	}
 	if slices.ContainsFunc(c.rules, func(r *v1alpha1.ReadinessRule) bool { return r.Spec.OnGPUFailure == v1alpha1.GPUFailureTaintDevice }) {
@@ -87,8 +151,7 @@ func checkPolicies(c *Cluster, _ time.Time) []Finding {
 		}
 	}
 	for _, p := range validating {
-		note(p,
-			slices.ContainsFunc(c.validatingPolicies.Items, func(v admissionv1.ValidatingAdmissionPolicy) bool { return v.Name == p.name }),
+		note(p, c.hasValidatingPolicy(p),
 			slices.ContainsFunc(c.validatingBindings.Items, func(b admissionv1.ValidatingAdmissionPolicyBinding) bool {
 				return b.Spec.PolicyName == p.name && slices.Contains(b.Spec.ValidationActions, admissionv1.Deny)
 			}))

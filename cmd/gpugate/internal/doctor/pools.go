@@ -101,7 +101,8 @@ func (c *Cluster) shapeFindings(pool *v1alpha1.GPUPool, devices map[string]map[s
 	}) {
 		shape := pool.Spec.Node
 		if found := slices.Concat(nodeDifferences(shape, node), deviceDifferences(shape, devices[node.Name])); len(found) > 0 {
-			if unlike = append(unlike, node.Name); first == nil {
+			unlike = append(unlike, node.Name)
+			if first == nil {
 				first = found
 			}
 		}

@@ -87,8 +87,7 @@ func (c *Cluster) roleOf(daemonSet *appsv1.DaemonSet) string {
 		}
 	}
 	// With no probe of ours, the detector is what is left to write a rule's conditions.
-	if strings.Contains(clues, "node-problem-detector") &&
-		!slices.ContainsFunc(c.daemonSets.Items, func(d appsv1.DaemonSet) bool { return publishes(&d.Spec.Template.Spec) }) {
+	if strings.Contains(clues, "node-problem-detector") && !c.hasProbeDaemonSet() {
 		return readinessDaemons[0].role
 	}
 	return ""
