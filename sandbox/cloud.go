@@ -103,7 +103,8 @@ func (c *Cluster) repeat(ctx context.Context, name string, interval time.Duratio
 		case err == nil:
 			failures = 0
 		case !errors.Is(err, context.Canceled):
-			failures, last = failures+1, err
+			failures++
+			last = err
 			fmt.Fprintln(log, time.Now().Format(time.TimeOnly), err)
 		}
 	}, interval)

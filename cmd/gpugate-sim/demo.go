@@ -21,7 +21,8 @@ func newDemoCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			// Machines boot only once the small job runs, so that a slow computer tells the same story.
 			pool := demo.Pool
-			pool.JoinAfter, pool.DriverAfter = fixture.Forever, 3*time.Second
+			pool.JoinAfter = fixture.Forever
+			pool.DriverAfter = 3 * time.Second
 			w := &world{pools: []fixture.Pool{pool}}
 			return w.run(cmd.Context(), cmd.OutOrStdout(), func(ctx context.Context) error {
 				return w.demo(ctx, pool, cmd.OutOrStdout())

@@ -56,6 +56,7 @@ Environment:
 		SilenceUsage:  true,
 	}
 	root.AddCommand(newDemoCommand(), newMultiClusterCommand(), newUpCommand(), newFetchCommand(), newKindCommand())
+	root.AddCommand(newFaultCommands()...)
 	return root
 }
 

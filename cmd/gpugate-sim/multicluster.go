@@ -62,7 +62,8 @@ func runMultiCluster(ctx context.Context, out io.Writer) (err error) {
 		if err := errors.Join(clientErr, readErr); err != nil {
 			return err
 		}
-		clusters, manager = append(clusters, demo.Worker{Name: name, Client: api, Kubeconfig: kubeconfig}), api
+		clusters = append(clusters, demo.Worker{Name: name, Client: api, Kubeconfig: kubeconfig})
+		manager = api
 	}
 
 	if err := demo.RunDispatch(ctx, manager, clusters[0], clusters[1], out); err != nil {

@@ -17,6 +17,7 @@ const upHelp = `The cluster is up. In another terminal:
   export KUBECONFIG=%s
   kubectl apply -f examples/queue.yaml -f examples/jobs/
   kubectl get tickets --watch
+  gpugate-sim break-gpu small
 
 It has the Queue "default", one node with 1 GPU, and three pools that grow from zero:
 
@@ -27,7 +28,7 @@ It has the Queue "default", one node with 1 GPU, and three pools that grow from 
 Logs are in %s. Ctrl-C stops the cluster and deletes it.
 `
 
-func upPools(bootTime, driverTime time.Duration) []fixture.Pool {
+func upPools(bootTime, driverTime, networkTime time.Duration) []fixture.Pool {
 	slices := map[string]int{"1g.10gb": 7}
 	pools := []fixture.Pool{
 		demo.Pool,
@@ -35,38 +36,40 @@ func upPools(bootTime, driverTime time.Duration) []fixture.Pool {
 		{Name: "h100-plugin", Max: 4, Node: fixture.Node{GPUs: 7, MIG: slices, DevicePlugin: true}},
 	}
 	for i := range pools {
-		pools[i].JoinAfter, pools[i].DriverAfter = bootTime, driverTime
+		pools[i].JoinAfter = bootTime
+		pools[i].DriverAfter = driverTime
+		pools[i].NetworkAfter = networkTime
 	}
 	return pools
 }
 
 func newUpCommand() *cobra.Command {
 	var (
-		w                    world
-		bootTime, driverTime time.Duration
+		w                                 world
+		bootTime, driverTime, networkTime time.Duration
 	)
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Keep the demo's cluster running, to try your own jobs on",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if min(bootTime, driverTime, w.runTime) < 0 || w.autoscaler.ScaleDownAfter <= 0 {
+			if min(bootTime, driverTime, networkTime, w.runTime) < 0 || w.autoscaler.ScaleDownAfter <= 0 {
 				return errors.New("durations must not be negative, and --scale-down-after must be positive")
 			}
-			w.pools = upPools(bootTime, driverTime)
+			w.pools = upPools(bootTime, driverTime, networkTime)
+			w.withChart = true
+			w.autoscaler.StartupTaintPrefixes = []string{startupTaintPrefix}
 			return w.run(cmd.Context(), cmd.OutOrStdout(), func(ctx context.Context) error {
 				fmt.Fprintf(cmd.OutOrStdout(), upHelp, w.cluster.Kubeconfig(), w.logDir())
 				<-ctx.Done()
-				if cmd.Context().Err() != nil {
-					return nil
-				}
-				return context.Cause(ctx)
+				return nil
 			})
 		},
 	}
 	flags := cmd.Flags()
 	flags.DurationVar(&bootTime, "boot-time", 5*time.Second, "time from ordering a machine until its node is Ready")
 	flags.DurationVar(&driverTime, "driver-time", 10*time.Second, "time from then until its GPUs work")
+	flags.DurationVar(&networkTime, "network-time", 0, "time from Ready until its probe can reach the API server; earlier connections stay dead")
 	flags.DurationVar(&w.runTime, "run-time", 30*time.Second, "how long a pod runs unless it is annotated; 0 means for ever")
 	flags.DurationVar(&w.autoscaler.ScaleDownAfter, "scale-down-after", time.Minute, "how long a node is unneeded before it is removed")
 	flags.BoolVar(&w.autoscaler.ProvisioningRequests, "provisioning-requests", false, "install and serve the ProvisioningRequest API")

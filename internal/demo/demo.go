@@ -9,8 +9,11 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/fixture"
 )
 
@@ -28,7 +31,17 @@ var Pool = fixture.Pool{Name: "h100", Node: fixture.Node{GPUs: gpusPerNode}, Max
 // Setup creates what a cluster admin would, and keeps whatever is there already.
 func Setup(ctx context.Context, c client.Client) error {
 	return create(ctx, c, fixture.DeviceClass(fixture.GPUClass), fixture.ReadinessRule(), Pool.GPUPool(),
-		fixture.Queue(queue, fixture.MaxGPUs(32)))
+		fixture.Queue(queue, fixture.MaxGPUs(32), v1alpha1.Quota{Resource: "nvidia.com/mig-1g.10gb", DeviceClasses: []string{fixture.MIGClass}}))
+}
+
+// DeleteJobs deletes the jobs that Run has left, whose names the examples use too.
+func DeleteJobs(ctx context.Context, c client.Client) error {
+	for _, name := range []string{bigJob, smallJob} {
+		if err := c.Delete(ctx, fixture.Job(name), client.PropagationPolicy(metav1.DeletePropagationBackground)); client.IgnoreNotFound(err) != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func create(ctx context.Context, c client.Client, objects ...client.Object) error {
@@ -44,7 +57,8 @@ func create(ctx context.Context, c client.Client, objects ...client.Object) erro
 // unless all of the story took place in the right order.
 //
 // The cluster needs Setup, the controller, an empty Pool, and one free GPU elsewhere. addNodes is
-// called once the big job has asked for nodes and the small one runs. options apply to both jobs.
+// called, in a goroutine, once the big job has asked for nodes and the small one runs.
+// options apply to both jobs.
 func Run(ctx context.Context, c client.WithWatch, out io.Writer, addNodes func(context.Context) error, options ...fixture.JobOption) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
@@ -74,10 +88,11 @@ func Run(ctx context.Context, c client.WithWatch, out io.Writer, addNodes func(c
 		return err
 	}
 
-	if err := addNodes(ctx); err != nil {
-		return err
-	}
-	if err := t.await(ctx, "the job to finish and free its quota", t.over); err != nil {
+	// Adding real nodes takes minutes, so the timeline goes on meanwhile.
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return addNodes(ctx) })
+	group.Go(func() error { return t.await(ctx, "the job to finish and free its quota", t.over) })
+	if err := group.Wait(); err != nil {
 		return err
 	}
 	return t.verify()

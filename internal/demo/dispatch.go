@@ -85,7 +85,8 @@ func setUpDispatch(ctx context.Context, manager client.Client, workers ...Worker
 	global := fixture.Queue(queue, fixture.MaxGPUs(gpusPerNode))
 	for _, worker := range workers {
 		local := fixture.Queue(queue)
-		local.Spec.Preemption.WithinQueue, local.Spec.ScaleUp.Method = true, v1alpha1.ScaleUpNone
+		local.Spec.Preemption.WithinQueue = true
+		local.Spec.ScaleUp.Method = v1alpha1.ScaleUpNone
 		urgent := &schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "urgent"}, Value: 100}
 		if err := errors.Join(
 			create(ctx, worker.Client, fixture.DeviceClass(fixture.GPUClass), local, urgent),

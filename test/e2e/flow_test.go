@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,7 +12,9 @@ import (
 	"testing"
 
 	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpugate/gpugate/internal/fixture"
 	"github.com/gpugate/gpugate/internal/manifest"
@@ -54,6 +57,19 @@ func TestExampleJobsRunOnUpAndCtrlCLeavesNothing(t *testing.T) {
 		t.Fatal(err)
 	}
 
+	run := func(program string, args ...string) (string, error) {
+		out, err := exec.CommandContext(t.Context(), testenv.Binary(t, program), append(args, "--kubeconfig="+kubeconfig[1])...).CombinedOutput()
+		return string(out), err
+	}
+	if out, err := run("gpugate", "doctor"); err != nil {
+		t.Errorf("doctor on a fresh sandbox: %v\n%s", err, out)
+	}
+	for args, want := range map[string]string{"small 1": "from 0 to 0", "small x": `no GPU "x"`, "large": "not found", "small": "GPU 0 is lost"} {
+		if out, _ := run("gpugate-sim", append([]string{"break-gpu"}, strings.Fields(args)...)...); !strings.Contains(out, want) {
+			t.Errorf("break-gpu %s: got %q, want %q", args, out, want)
+		}
+	}
+
 	files, _ := filepath.Glob("../../examples/jobs/*.yaml")
 	for _, file := range append(files, "../../examples/queue.yaml", "../../examples/mig-from-zero/pool.yaml") {
 		stream, err := os.ReadFile(file)
@@ -76,6 +92,20 @@ func TestExampleJobsRunOnUpAndCtrlCLeavesNothing(t *testing.T) {
 		}
 		return nil
 	})
+
+	waitForTaints := func(want int) {
+		t.Helper()
+		testenv.Eventually(t, func() error {
+			var node corev1.Node
+			err := c.Get(t.Context(), client.ObjectKey{Name: "small"}, &node)
+			return errors.Join(err, testenv.Equal("taints of node small", len(node.Spec.Taints), want))
+		})
+	}
+	waitForTaints(1)
+	if out, err := run("gpugate-sim", "repair-gpus", "small"); err != nil {
+		t.Errorf("repair-gpus: %v\n%s", err, out)
+	}
+	waitForTaints(0)
 
 	if err := syscall.Kill(sim.PID(), syscall.SIGINT); err != nil {
 		t.Fatal(err)

@@ -11,8 +11,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // programs are what a directory must hold to be complete.
@@ -133,18 +136,17 @@ func lock(ctx context.Context, path string, progress io.Writer) (*os.File, error
 	if err != nil {
 		return nil, err
 	}
-	for first := true; ctx.Err() == nil; first = false {
+	announce := sync.OnceFunc(func() { fmt.Fprintln(progress, "Waiting for another process that is installing Kubernetes.") })
+	err = wait.PollUntilContextCancel(ctx, 200*time.Millisecond, true, func(context.Context) (bool, error) {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return file, nil
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			announce()
+			return false, nil
 		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			return nil, errors.Join(fmt.Errorf("locking %s: %w", path, err), file.Close())
-		}
-		if first {
-			fmt.Fprintln(progress, "Waiting for another process that is installing Kubernetes.")
-		}
-		time.Sleep(200 * time.Millisecond)
+		return true, err
+	})
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("locking %s: %w", path, err), file.Close())
 	}
-	return nil, errors.Join(ctx.Err(), file.Close())
+	return file, nil
 }

@@ -49,9 +49,9 @@ func (c *Cloud) Step(ctx context.Context) error {
 	if err := cmp.Or(c.Client.List(ctx, &machineSets), c.Client.List(ctx, &nodes)); err != nil {
 		return err
 	}
-	registered := sets.New[string]()
-	for _, node := range nodes.Items {
-		registered.Insert(node.Name)
+	registered := map[string]*metav1.PartialObjectMetadata{}
+	for i, node := range nodes.Items {
+		registered[node.Name] = &nodes.Items[i]
 	}
 	if c.groups == nil {
 		c.groups = map[types.UID]*group{}
@@ -78,13 +78,13 @@ func (c *Cloud) Step(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-func (c *Cloud) stepGroup(ctx context.Context, set *clusterapi.MachineSet, g *group, registered sets.Set[string]) error {
+func (c *Cloud) stepGroup(ctx context.Context, set *clusterapi.MachineSet, g *group, registered map[string]*metav1.PartialObjectMetadata) error {
 	var pool fixture.Pool
 	if err := json.Unmarshal([]byte(set.Annotations[fixture.PoolAnnotation]), &pool); err != nil {
 		return fmt.Errorf("annotation %s: %w", fixture.PoolAnnotation, err)
 	}
 	// A machine whose node was deleted is replaced, as by a MachineHealthCheck.
-	if err := c.removeIf(ctx, g, func(m *machine) bool { return m.stage > ordered && !registered.Has(m.Name) }); err != nil {
+	if err := c.removeIf(ctx, g, func(m *machine) bool { return m.stage > ordered && registered[m.Name] == nil }); err != nil {
 		return err
 	}
 	if err := c.shrink(ctx, g, set.Spec.Replicas); err != nil {
@@ -105,6 +105,9 @@ func (c *Cloud) stepGroup(ctx context.Context, set *clusterapi.MachineSet, g *gr
 	var errs []error
 	for _, m := range g.machines {
 		errs = append(errs, c.boot(ctx, pool, m))
+		if node := registered[m.Name]; node != nil && m.stage == advertised {
+			errs = append(errs, c.loseGPUs(pool, m, node), c.restartKubelet(ctx, pool, m, node))
+		}
 	}
 	return errors.Join(errs...)
 }
@@ -115,6 +118,9 @@ func (c *Cloud) order(ctx context.Context, set *clusterapi.MachineSet, pool fixt
 	m.ObjectMeta = metav1.ObjectMeta{
 		Name: fmt.Sprintf("%s-%d", set.Name, m.number), Namespace: set.Namespace, Labels: set.Spec.Selector.MatchLabels,
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(set, clusterapi.GroupVersion.WithKind("MachineSet"))},
+	}
+	if pool.Single {
+		m.Name = set.Name
 	}
 	running := len(slices.DeleteFunc(slices.Clone(g.machines), (*machine).failed))
 	if pool.Stock != nil && running >= *pool.Stock {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,6 +22,7 @@ import (
 	"github.com/gpugate/gpugate/internal/clusterapi"
 	"github.com/gpugate/gpugate/internal/fixture"
 	"github.com/gpugate/gpugate/internal/process"
+	"github.com/gpugate/gpugate/internal/serviceproxy"
 	"github.com/gpugate/gpugate/internal/standin"
 )
 
@@ -42,6 +44,13 @@ type machine struct {
 	stage stage
 	since time.Time
 	probe *process.Process
+	// proxy lies between the probe and the API server, if the pool's network comes up late.
+	proxy io.Closer
+
+	// lostGPUs is the value of the node's annotation that the GPUs' state reflects.
+	lostGPUs string
+	// kubeletRestarted is when the node's devices were withdrawn, or zero while it has them.
+	kubeletRestarted time.Time
 }
 
 func (m *machine) failed() bool { return m.Status.FailureMessage != "" }
@@ -49,6 +58,9 @@ func (m *machine) failed() bool { return m.Status.FailureMessage != "" }
 func (m *machine) stopProbe() {
 	if m.probe != nil {
 		m.probe.Kill()
+	}
+	if m.proxy != nil {
+		_ = m.proxy.Close()
 	}
 }
 
@@ -66,7 +78,8 @@ func (c *Cloud) boot(ctx context.Context, pool fixture.Pool, m *machine) error {
 		if err := steps[m.stage].take(ctx, pool, m); err != nil {
 			return fmt.Errorf("machine %s: %w", m.Name, err)
 		}
-		m.stage, m.since = m.stage+1, time.Now()
+		m.stage++
+		m.since = time.Now()
 	}
 	if m.probe != nil {
 		return m.probe.Exited()
@@ -101,15 +114,22 @@ func (c *Cloud) join(ctx context.Context, pool fixture.Pool, m *machine) error {
 	if err := c.Client.Create(ctx, node); client.IgnoreAlreadyExists(err) != nil || !hasGPUs {
 		return client.IgnoreAlreadyExists(err)
 	}
-	return c.startProbe(m)
+	return c.startProbe(pool, m)
 }
 
-func (c *Cloud) startProbe(m *machine) (err error) {
+func (c *Cloud) startProbe(pool fixture.Pool, m *machine) (err error) {
 	dir := filepath.Join(c.Dir, m.Name)
 	if err := cmp.Or(os.RemoveAll(dir), os.MkdirAll(dir, 0o750)); err != nil {
 		return err
 	}
-	cmd := exec.Command(c.Probe, "run", "--node-name="+m.Name, "--kubeconfig="+c.Kubeconfig, "--nvml-library="+c.Library,
+	kubeconfig := c.Kubeconfig
+	if pool.NetworkAfter > 0 {
+		kubeconfig = filepath.Join(dir, "kubeconfig")
+		if m.proxy, err = serviceproxy.ForKubeconfig(c.Kubeconfig, kubeconfig, pool.NetworkAfter); err != nil {
+			return err
+		}
+	}
+	cmd := exec.Command(c.Probe, "run", "--node-name="+m.Name, "--kubeconfig="+kubeconfig, "--nvml-library="+c.Library,
 		"--state-dir="+dir, "--startup-interval=1s", "--metrics-bind-address=0", "--health-probe-bind-address=0")
 	cmd.Env = append(os.Environ(), standin.StateEnv+"="+c.gpuStateFile(m))
 	m.probe, err = process.Start(cmd, filepath.Join(dir, "probe.log"))
@@ -122,29 +142,40 @@ func (c *Cloud) loadDriver(_ context.Context, pool fixture.Pool, m *machine) err
 	if m.probe == nil {
 		return nil
 	}
-	state := standin.Healthy(pool.Node.GPUs + min(len(pool.Node.MIG), 1))
-	last := &state.GPUs[len(state.GPUs)-1]
-	for _, instances := range pool.Node.MIG {
-		last.MIGEnabled = true
-		last.MIGInstances += instances
+	return gpuState(pool, m).Write(c.gpuStateFile(m))
+}
+
+// gpuState is what the machine's GPUs are like when it has booted.
+func gpuState(pool fixture.Pool, m *machine) standin.State {
+	state := pool.NodeNamed(m.Name).NVML()
+	if slices.Contains(pool.Broken, m.number) {
+		state.GPUs[len(state.GPUs)-1].Lost = true
 	}
-	last.Lost = slices.Contains(pool.Broken, m.number)
-	return state.Write(c.gpuStateFile(m))
+	return state
 }
 
 // advertise does the work of the DRA drivers and the device plugin.
 func (c *Cloud) advertise(ctx context.Context, pool fixture.Pool, m *machine) error {
 	spec := pool.NodeNamed(m.Name)
-	if resources := spec.ExtendedResources(); len(resources) > 0 {
-		patch, err := json.Marshal(map[string]any{"status": map[string]any{"capacity": resources, "allocatable": resources}})
-		if err != nil {
-			return err
-		}
-		if err := c.Client.Status().Patch(ctx, spec.Node(), client.RawPatch(types.MergePatchType, patch)); err != nil {
-			return err
-		}
+	if err := c.setResources(ctx, spec, spec.ExtendedResources()); err != nil {
+		return err
 	}
 	return c.createSlices(ctx, spec)
+}
+
+func (c *Cloud) setResources(ctx context.Context, spec fixture.Node, resources corev1.ResourceList) error {
+	if len(resources) == 0 {
+		return nil
+	}
+	patch, err := json.Marshal(map[string]any{"status": map[string]any{"capacity": resources, "allocatable": resources}})
+	if err != nil {
+		return err
+	}
+	return c.Client.Status().Patch(ctx, spec.Node(), client.RawPatch(types.MergePatchType, patch))
+}
+
+func (c *Cloud) deleteSlices(ctx context.Context, m *machine) error {
+	return c.Client.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, client.MatchingFields{resourcev1.ResourceSliceSelectorNodeName: m.Name})
 }
 
 func (c *Cloud) createSlices(ctx context.Context, spec fixture.Node) error {
@@ -160,7 +191,7 @@ func (c *Cloud) terminate(ctx context.Context, m *machine) error {
 	m.stopProbe()
 	return errors.Join(
 		client.IgnoreNotFound(c.Client.Delete(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.Name}})),
-		c.Client.DeleteAllOf(ctx, &resourcev1.ResourceSlice{}, client.MatchingFields{resourcev1.ResourceSliceSelectorNodeName: m.Name}),
+		c.deleteSlices(ctx, m),
 		client.IgnoreNotFound(c.Client.Delete(ctx, &m.Machine)),
 	)
 }

@@ -2,6 +2,7 @@ package controlplane
 
 import (
 	"crypto/rand"
+	"net"
 	"os"
 	"path/filepath"
 
@@ -19,9 +20,12 @@ const (
 	tokenFile       = "tokens.csv"
 )
 
+// serviceIP is the address of the Service "kubernetes", by which pods know the API server.
+var serviceIP = net.IPv4(10, 0, 0, 1)
+
 // writeCredentials makes fresh keys and an admin token, and sets Config and Kubeconfig.
 func (c *ControlPlane) writeCredentials() error {
-	servingCert, servingKey, err := cert.GenerateSelfSignedCertKey("127.0.0.1", nil, []string{"localhost"})
+	servingCert, servingKey, err := cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{serviceIP}, []string{"localhost"})
 	if err != nil {
 		return err
 	}

@@ -95,7 +95,8 @@ func step(pod *corev1.Pod, elapsed, defaultRunTime time.Duration, now time.Time)
 	s, err := scriptOf(pod, defaultRunTime)
 	if err != nil {
 		status := exited(pod, 1, now)
-		status.Reason, status.Message = "InvalidAnnotation", err.Error()
+		status.Reason = "InvalidAnnotation"
+		status.Message = err.Error()
 		return action{status: status}
 	}
 	switch lasts := s.lasts[current]; {
