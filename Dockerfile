@@ -30,8 +30,11 @@ RUN --mount=type=cache,target=/root/.cache/go-build \
 
 # For kind: the same programs, with simulated GPUs. Never run it on a real cluster.
 FROM build AS build-kind
+ARG TARGETARCH
+ARG VERSION=devel
 RUN --mount=type=cache,target=/root/.cache/go-build \
-    go build -o /out/ ./kind/cmd/gpugate-kind-driver && /out/gpugate-kind-driver library /standin/libnvidia-ml.so.1
+    hack/build.sh "linux/$TARGETARCH" "$VERSION" /out gpugate-kind-driver && \
+    /out/gpugate-kind-driver library /standin/libnvidia-ml.so.1
 
 FROM gcr.io/distroless/base-debian12:nonroot AS kind
 COPY --from=build-kind /out/ /usr/local/bin/

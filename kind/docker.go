@@ -18,7 +18,8 @@ import (
 func docker(ctx context.Context, args ...string) (string, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, "docker", args...)
-	cmd.Stderr, cmd.WaitDelay = &stderr, time.Second
+	cmd.Stderr = &stderr
+	cmd.WaitDelay = time.Second
 	out, err := cmd.Output()
 	if err != nil {
 		return "", fmt.Errorf("docker %s: %w %s", args[0], err, bytes.TrimSpace(stderr.Bytes()))
@@ -40,8 +41,11 @@ func (c Cluster) buildImage(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, "docker", "build", "--target=kind", "--load", "--tag="+image, source)
-	cmd.Stdout, cmd.Stderr = c.Out, c.Out
+	cmd := exec.CommandContext(ctx, "docker", "build", "--target=kind", "--tag="+image, source)
+	// The Dockerfile needs BuildKit, which Docker before 23 has without buildx, but turned off.
+	cmd.Env = append(os.Environ(), "DOCKER_BUILDKIT=1")
+	cmd.Stdout = c.Out
+	cmd.Stderr = c.Out
 	if err := cmd.Run(); err != nil {
 		return fmt.Errorf("building %s: %w", image, err)
 	}

@@ -1,3 +1,28 @@
+# NVIDIA's classes. They serve the extended resources too, as there is no device plugin.
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: gpu.nvidia.com}
+spec:
+  extendedResourceName: nvidia.com/gpu
+  selectors:
+  - cel: {expression: 'device.driver == "gpu.nvidia.com" && device.attributes["gpu.nvidia.com"].type == "gpu"'}
+---
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: mig.nvidia.com}
+spec:
+  extendedResourceName: nvidia.com/mig-1g.10gb # The driver makes no other profile.
+  selectors:
+  - cel: {expression: 'device.driver == "gpu.nvidia.com" && device.attributes["gpu.nvidia.com"].type == "mig"'}
+---
+# The first worker, which is the only one of its kind.
+apiVersion: gpugate.dev/v1alpha1
+kind: GPUPool
+metadata: {name: small}
+spec:
+  nodeSelector: {sim.gpugate.dev/gpus: "1"}
+  maxNodes: 1
+---
 # The simulated GPU driver. It shares the probe's privileged namespace.
 apiVersion: v1
 kind: ServiceAccount

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -82,8 +83,8 @@ func (e *engine) during(method func(context.Context) error) {
 			return true, err
 		default:
 		}
-		// The driver and the probe come with the install, of which the Queue is the last part.
-		if e.cluster.Client.Get(e.t.Context(), client.ObjectKey{Name: "default"}, fixture.Queue("")) != nil {
+		// The driver and the probe come with the install, of which the driver is the last part.
+		if e.cluster.Client.Get(e.t.Context(), client.ObjectKey{Namespace: "gpugate-probe", Name: "gpugate-kind-driver"}, &appsv1.DaemonSet{}) != nil {
 			return false, nil
 		}
 		markers, err := filepath.Glob(filepath.Join(e.dir, "*", "joined"))

@@ -14,11 +14,13 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/kind/pkg/cluster"
 	kindcmd "sigs.k8s.io/kind/pkg/cmd"
 
@@ -91,7 +93,29 @@ func (c Cluster) Up(ctx context.Context) error {
 	if err := install(ctx, api, config); err != nil {
 		return err
 	}
-	return c.awaitGPUs(ctx, api, c.Name+"-worker")
+	if err := c.awaitGPUs(ctx, api, c.firstWorker()); err != nil {
+		return err
+	}
+	return c.declarePool(ctx, api)
+}
+
+// declarePool describes the workers that can be added. Each sees the whole machine, as the first does.
+func (c Cluster) declarePool(ctx context.Context, api client.Client) error {
+	var first corev1.Node
+	if err := api.Get(ctx, client.ObjectKey{Name: c.firstWorker()}, &first); err != nil {
+		return err
+	}
+	pool := demo.Pool.GPUPool()
+	shape := pool.Spec.Node.DeepCopy()
+	_, err := controllerutil.CreateOrPatch(ctx, api, pool, func() error {
+		pool.Spec.Node = shape
+		pool.Spec.Node.Allocatable = first.Status.Allocatable
+		pool.Spec.Node.Labels = labels.Merge(gpuLabels(demo.Pool.Node), labels.Set{
+			corev1.LabelOSStable: first.Labels[corev1.LabelOSStable], corev1.LabelArchStable: first.Labels[corev1.LabelArchStable],
+		})
+		return nil
+	})
+	return err
 }
 
 func install(ctx context.Context, api client.Client, config *rest.Config) error {
@@ -116,7 +140,7 @@ func install(ctx context.Context, api client.Client, config *rest.Config) error 
 			return err
 		}
 	}
-	return demo.Setup(ctx, api)
+	return nil
 }
 
 // Scale adds a fresh worker to the demo's pool, and returns once its startup taint is lifted.
@@ -152,15 +176,22 @@ func (c Cluster) Demo(ctx context.Context) error {
 	if len(jobs.Items)+len(nodes.Items) > 0 {
 		return fmt.Errorf("the demo starts from an empty pool and queue, but there are %d nodes and %d jobs: run `make kind-reset`", len(nodes.Items), len(jobs.Items))
 	}
+	fmt.Fprintf(c.Out, "kind has no autoscaler, so this command starts %d workers when gpugate asks for them. They take a while to join.\n\n", demo.Gang)
 	addNodes := func(ctx context.Context) error {
 		_, err := c.addWorkers(ctx, demo.Gang)
 		return err
 	}
-	return demo.Run(ctx, api, c.Out, addNodes, func(job *batchv1.Job) {
+	err = demo.Run(ctx, api, c.Out, addNodes, func(job *batchv1.Job) {
 		container := &job.Spec.Template.Spec.Containers[0]
-		container.Image, container.ImagePullPolicy = image, corev1.PullNever
+		container.Image = image
+		container.ImagePullPolicy = corev1.PullNever
 		container.Command = []string{"gpugate-kind-driver", "work"}
 	})
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(c.Out, "\nOK: the job took no quota until the GPUs of its %d new nodes worked. Deleting both jobs; the nodes stay.\n", demo.Gang)
+	return demo.DeleteJobs(ctx, api)
 }
 
 // Reset deletes the queued Jobs of the default namespace, and the workers that were added since Up.

@@ -2,14 +2,17 @@ package kind
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpugate/gpugate/internal/standin"
@@ -18,7 +21,15 @@ import (
 	"github.com/gpugate/gpugate/sandbox"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m, sandbox.Options{}) }
+// gates are those that clusterConfig gives Kubernetes, and values.yaml the controller.
+var gates = []string{"--feature-gates=DRAExtendedResource=true"}
+
+func TestMain(m *testing.M) {
+	testenv.Main(m, sandbox.Options{
+		DefaultRunTime: time.Second,
+		Flags:          map[string][]string{"kube-apiserver": gates, "kube-scheduler": gates, "kube-controller-manager": gates},
+	})
+}
 
 func testCluster(t *testing.T) Cluster {
 	return Cluster{Name: "test", Source: "..", Kubeconfig: filepath.Join(t.TempDir(), "kubeconfig"), Out: io.Discard}
@@ -61,7 +72,7 @@ func TestWithoutACluster(t *testing.T) {
 func TestLifeOfACluster(t *testing.T) {
 	api := testenv.Shared(t)
 	e, c := newEngine(t, api), testCluster(t)
-	api.StartController()
+	api.StartController(gates...)
 	wantNodes := func(want ...string) {
 		t.Helper()
 		var nodes corev1.NodeList
@@ -80,9 +91,14 @@ func TestLifeOfACluster(t *testing.T) {
 	e.during(c.Up)
 	wantNodes("test-worker")
 	checkDaemonSets(t, api)
+	wantNoProblems(t, api)
+	if config := e.read("test-control-plane", "kubeadm.conf"); !strings.Contains(config, "failCgroupV1: false") {
+		t.Errorf("the kubelets would refuse cgroup v1:\n%s", config)
+	}
 
 	e.during(c.Scale)
 	wantNodes("test-h100-1", "test-worker")
+	wantNoProblems(t, api)
 	ours := strings.Fields(e.read("test-h100-1", "arguments"))
 	for argument := range strings.FieldsSeq(strings.ReplaceAll(e.read("test-worker", "arguments"), "test-worker", "test-h100-1")) {
 		if !slices.Contains(ours, argument) {
@@ -103,8 +119,37 @@ func TestDemo(t *testing.T) {
 	api := testenv.Shared(t)
 	e, c := newEngine(t, api), testCluster(t)
 	c.Out = t.Output()
-	api.StartController()
+	api.StartController(gates...)
 	e.during(c.Demo)
+
+	t.Log("The examples run after the demo, though two have the names of its jobs.")
+	files, err := filepath.Glob("../examples/jobs/*.yaml")
+	must(t, err)
+	for _, file := range append(files, "../examples/queue.yaml") {
+		stream, err := os.ReadFile(file)
+		must(t, err)
+		api.Apply(stream)
+	}
+	var jobs batchv1.JobList
+	api.List(&jobs)
+	must(t, testenv.Equal("jobs", len(jobs.Items), len(files)))
+	testenv.Eventually(t, func() error {
+		api.List(&jobs)
+		for _, job := range jobs.Items {
+			if job.Status.CompletionTime == nil {
+				return fmt.Errorf("job %s has not completed", job.Name)
+			}
+		}
+		return nil
+	})
+}
+
+func wantNoProblems(t *testing.T, api *testenv.Cluster) {
+	t.Helper()
+	// The chart's Deployment has no pods here, and the process that stands for it takes no lease.
+	if out, err := api.Command("doctor", "--skip=controller").CombinedOutput(); err != nil {
+		t.Errorf("gpugate doctor: %v\n%s", err, out)
+	}
 }
 
 // checkDaemonSets compares the YAML files with the constants that they repeat.
@@ -113,7 +158,7 @@ func checkDaemonSets(t *testing.T, api *testenv.Cluster) {
 	var sets appsv1.DaemonSetList
 	api.List(&sets)
 	wantMounts := map[string][]string{
-		"gpugate-kind-driver": {driver.StateFile, driver.PluginDir, driver.RegistryDir, driver.CDIDir},
+		"gpugate-kind-driver": {driver.StateFile, driver.SMIFile, driver.PluginDir, driver.RegistryDir, driver.CDIDir},
 		"gpugate-probe":       {driver.StateFile},
 	}
 	must(t, testenv.Equal("DaemonSets", len(sets.Items), len(wantMounts)))

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -28,22 +29,39 @@ type object = map[string]any
 // booted is the line that kind itself waits for. A command run before it can break the node's cgroups.
 var booted = regexp.MustCompile("Reached target .*Multi-User System|detected cgroup v1")
 
-func gpuLabels(gpus int) labels.Set {
-	return labels.Set{fixture.GPUPresentLabel: "true", driver.GPUsLabel: strconv.Itoa(gpus)}
+// small is the first worker. Every example that needs less than a whole node fits on it.
+var small = fixture.Node{GPUs: 1, MIG: map[string]int{driver.MIGProfile: 7}}
+
+func gpuLabels(node fixture.Node) labels.Set {
+	set := labels.Set{
+		fixture.GPUPresentLabel: "true",
+		fixture.GPUProductLabel: node.Node().Labels[fixture.GPUProductLabel],
+		driver.GPUsLabel:        strconv.Itoa(node.GPUs),
+	}
+	if slices := node.MIG[driver.MIGProfile]; slices > 0 {
+		set[driver.MIGSlicesLabel] = strconv.Itoa(slices)
+	}
+	return set
 }
 
-// clusterConfig has one worker with one GPU. Like every worker it registers with the taint, so
-// that there is no moment at which it looks usable.
+// clusterConfig has one small worker. Like every worker it registers with the taint, so that
+// there is no moment at which it looks usable.
 func clusterConfig() *v1alpha4.Cluster {
-	patch := encode(object{"kind": "JoinConfiguration", "nodeRegistration": object{"taints": []corev1.Taint{fixture.StartupTaint}}})
-	return &v1alpha4.Cluster{Nodes: []v1alpha4.Node{
-		{Role: v1alpha4.ControlPlaneRole},
-		{Role: v1alpha4.WorkerRole, Labels: gpuLabels(1), KubeadmConfigPatches: []string{patch}},
-	}}
+	tainted := encode(object{"kind": "JoinConfiguration", "nodeRegistration": object{"taints": []corev1.Taint{fixture.StartupTaint}}})
+	return &v1alpha4.Cluster{
+		// DeviceClasses serve nvidia.com/gpu, which is off by default before Kubernetes 1.36.
+		FeatureGates: map[string]bool{"DRAExtendedResource": true},
+		// From 1.35 a kubelet would refuse a host with cgroup v1.
+		KubeadmConfigPatches: []string{encode(object{"kind": "KubeletConfiguration", "failCgroupV1": false})},
+		Nodes: []v1alpha4.Node{
+			{Role: v1alpha4.ControlPlaneRole},
+			{Role: v1alpha4.WorkerRole, Labels: gpuLabels(small), KubeadmConfigPatches: []string{tainted}},
+		},
+	}
 }
 
 func (c Cluster) joinConfig(name, address, token string) string {
-	nodeLabels := labels.Merge(gpuLabels(demo.Pool.Node.GPUs), labels.Set{fixture.PoolLabel: demo.Pool.Name})
+	nodeLabels := labels.Merge(gpuLabels(demo.Pool.Node), labels.Set{fixture.PoolLabel: demo.Pool.Name})
 	return encode(object{
 		"apiVersion": "kubeadm.k8s.io/v1beta4",
 		"kind":       "JoinConfiguration",
@@ -71,6 +89,8 @@ func encode(plain object) string {
 
 func (c Cluster) controlPlane() string { return c.Name + "-control-plane" }
 
+func (c Cluster) firstWorker() string { return c.Name + "-worker" }
+
 func (c Cluster) workerPrefix() string { return c.Name + "-" + demo.Pool.Name + "-" }
 
 // addWorkers does what kind cannot do for a running cluster: it starts node containers as kind
@@ -86,22 +106,21 @@ func (c Cluster) addWorkers(ctx context.Context, count int) ([]string, error) {
 			names = append(names, name)
 		}
 	}
+	group, ctx := errgroup.WithContext(ctx)
 	for _, name := range names {
-		if err := c.startContainer(ctx, name); err != nil {
-			return nil, err
-		}
+		group.Go(func() error {
+			if err := c.join(ctx, name); err != nil {
+				return fmt.Errorf("adding node %s, which `make kind-reset` removes: %w", name, err)
+			}
+			return nil
+		})
 	}
-	for _, name := range names {
-		if err := c.join(ctx, name); err != nil {
-			return nil, fmt.Errorf("adding node %s, which `make kind-reset` removes: %w", name, err)
-		}
-	}
-	return names, nil
+	return names, group.Wait()
 }
 
 func (c Cluster) startContainer(ctx context.Context, name string) error {
 	// What kind chose for this machine, such as a proxy or /dev/fuse, is copied from its own worker.
-	described, err := docker(ctx, "inspect", "--format={{json .}}", c.Name+"-worker")
+	described, err := docker(ctx, "inspect", "--format={{json .}}", c.firstWorker())
 	if err != nil {
 		return err
 	}
@@ -138,7 +157,11 @@ func (c Cluster) startContainer(ctx context.Context, name string) error {
 	return err
 }
 
+// join starts a worker's container, and joins it to the cluster.
 func (c Cluster) join(ctx context.Context, name string) error {
+	if err := c.startContainer(ctx, name); err != nil {
+		return err
+	}
 	err := wait.PollUntilContextTimeout(ctx, 500*time.Millisecond, 3*time.Minute, true, func(ctx context.Context) (bool, error) {
 		log, err := docker(ctx, "logs", name)
 		return booted.MatchString(log), err

@@ -25,3 +25,20 @@ jobs:
         key: gpugate-${{ matrix.stage }}-${{ hashFiles('Makefile', 'hack/make/*', 'tools/**/go.sum', 'sandbox/**/*.sum') }}
         restore-keys: gpugate-${{ matrix.stage }}-
     - run: .ci/run ${{ matrix.stage }}
+
+  kind:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+    - uses: actions/checkout@v5
+    - uses: actions/setup-go@v6
+      with: {go-version: "1.26", check-latest: true}
+    - run: make image build kind-up
+    - run: bin/gpugate doctor
+    - run: make kind-demo
+    - name: Run the examples
+      run: |
+        kubectl apply -f examples/queue.yaml -f examples/jobs/
+        kubectl wait --for=condition=Complete --timeout=10m jobs --all
+    - if: failure()
+      run: kubectl get nodes,pods,tickets,events --all-namespaces --output wide

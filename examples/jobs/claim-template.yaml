@@ -33,5 +33,5 @@ spec:
         image: nvcr.io/nvidia/cuda:12.8.1-base-ubuntu24.04
         command: [nvidia-smi, -L]
         resources:
-          requests: {cpu: "1", memory: 1Gi}
+          requests: {cpu: 500m, memory: 1Gi}
           claims: [{name: gpus}]

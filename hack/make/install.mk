@@ -13,7 +13,7 @@ dist: ## Write archives, the chart and checksums into dist/. VERSION, PLATFORMS 
 	IMAGE=$(IMAGE) hack/dist.sh $(VERSION) $(PLATFORMS)
 
 image: ## Build IMAGE:VERSION for this machine.
-	docker buildx build --load --build-arg VERSION=$(VERSION) --tag $(IMAGE):$(VERSION) .
+	DOCKER_BUILDKIT=1 docker build --build-arg VERSION=$(VERSION) --tag $(IMAGE):$(VERSION) .
 
 image-push: ## Build IMAGE:VERSION for amd64 and arm64, and push it.
 	docker buildx build --push --platform linux/amd64,linux/arm64 --build-arg VERSION=$(VERSION) --tag $(IMAGE):$(VERSION) .

@@ -27,6 +27,10 @@ func main() {
 	}, &cobra.Command{
 		Use: "work", Short: "Be a job: list the container's GPUs, and fail if it has none", Args: cobra.NoArgs, RunE: work,
 	})
+	if filepath.Base(os.Args[0]) == filepath.Base(driver.SMIFile) {
+		root = &cobra.Command{Use: "nvidia-smi", Short: "List the container's simulated GPUs", Args: cobra.NoArgs, SilenceUsage: true, RunE: listGPUs}
+		root.Flags().BoolP("list-gpus", "L", true, "the only thing that this stand-in does")
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := root.ExecuteContext(ctx)
 	stop()
@@ -48,6 +52,10 @@ func newRunCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			// Under that name this program is nvidia-smi.
+			if options.SMI, err = os.ReadFile("/proc/self/exe"); err != nil {
+				return err
+			}
 			return driver.Run(cmd.Context(), api, options)
 		},
 	}
@@ -64,7 +72,7 @@ func buildLibrary(cmd *cobra.Command, args []string) error {
 	return errors.Join(os.Rename(built, args[0]), os.Remove(filepath.Dir(built)))
 }
 
-func work(cmd *cobra.Command, _ []string) error {
+func listGPUs(cmd *cobra.Command, _ []string) error {
 	var found bool
 	for _, variable := range os.Environ() {
 		if strings.HasPrefix(variable, driver.EnvPrefix) {
@@ -74,6 +82,13 @@ func work(cmd *cobra.Command, _ []string) error {
 	}
 	if !found {
 		return errors.New("this container has no simulated GPU")
+	}
+	return nil
+}
+
+func work(cmd *cobra.Command, args []string) error {
+	if err := listGPUs(cmd, args); err != nil {
+		return err
 	}
 	// Long enough for the kubelet to report the pod as Running.
 	select {

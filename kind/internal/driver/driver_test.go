@@ -12,11 +12,14 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/clientcmd"
 	drapb "k8s.io/kubelet/pkg/apis/dra/v1"
 	registerapi "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 
 	"github.com/gpugate/gpugate/internal/fixture"
+	"github.com/gpugate/gpugate/internal/serviceproxy"
 	"github.com/gpugate/gpugate/internal/testenv"
 	"github.com/gpugate/gpugate/kind/internal/driver"
 	"github.com/gpugate/gpugate/sandbox"
@@ -130,6 +133,23 @@ func TestBadLabelIsNamed(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), driver.GPUsLabel) {
 			t.Errorf("%q GPUs: got %v, want an error that names the label", value, err)
 		}
+	}
+}
+
+func TestADeadFirstConnectionIsOutlived(t *testing.T) {
+	c := testenv.Shared(t)
+	// The label's error shows that the driver has read its node.
+	c.AddNodes(fixture.Node{Name: "a"})
+	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
+	proxy, err := serviceproxy.ForKubeconfig(c.Kubeconfig(), kubeconfig, time.Second)
+	must(t, err)
+	defer proxy.Close()
+	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)
+	must(t, err)
+
+	err = driver.Run(t.Context(), kubernetes.NewForConfigOrDie(config), driver.Options{Node: "a", Root: t.TempDir()})
+	if err == nil || !strings.Contains(err.Error(), driver.GPUsLabel) {
+		t.Errorf("got %v, want an error that names the label", err)
 	}
 }
 

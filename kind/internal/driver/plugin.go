@@ -44,7 +44,9 @@ func (p *plugin) PrepareResourceClaims(_ context.Context, claims []*resourcev1.R
 
 func (p *plugin) prepare(claim *resourcev1.ResourceClaim) ([]kubeletplugin.Device, error) {
 	var prepared []kubeletplugin.Device
-	spec := cdi.Spec{Version: "0.6.0", Kind: cdiKind}
+	spec := cdi.Spec{Version: "0.6.0", Kind: cdiKind, ContainerEdits: cdi.ContainerEdits{
+		Mounts: []*cdi.Mount{{HostPath: SMIFile, ContainerPath: "/usr/bin/nvidia-smi", Options: []string{"ro", "bind"}}},
+	}}
 	for _, result := range claim.Status.Allocation.Devices.Results {
 		if result.Driver != fixture.GPUDriver {
 			continue
