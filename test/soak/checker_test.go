@@ -8,7 +8,9 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -21,6 +23,9 @@ type checker struct {
 	tickets map[types.UID]*v1alpha1.Ticket
 	pods    map[types.UID]*corev1.Pod
 	nodes   map[string]*corev1.Node
+	// everDeleted are the nodes that have been deleted, even if they have registered again.
+	everDeleted sets.Set[string]
+	claimed     claimedGPUs
 	// granted is each job's admission as last written. It outlives a Ticket that the soak deletes,
 	// since the controller may be about to act on it.
 	granted map[types.UID]*v1alpha1.Admission
@@ -35,6 +40,7 @@ func newChecker() *checker {
 	return &checker{
 		jobs: map[types.UID]*batchv1.Job{}, tickets: map[types.UID]*v1alpha1.Ticket{}, pods: map[types.UID]*corev1.Pod{},
 		nodes: map[string]*corev1.Node{}, granted: map[types.UID]*v1alpha1.Admission{}, succeeded: map[types.UID]map[types.UID]bool{},
+		everDeleted: sets.New[string](), claimed: claimedGPUs{},
 	}
 }
 
@@ -44,13 +50,19 @@ func (c *checker) apply(ch change) (err error) {
 	case *batchv1.Job:
 		err = c.checkJob(swap(c.jobs, object.UID, object, ch.deleted), object)
 	case *v1alpha1.Ticket:
-		if swap(c.tickets, object.UID, object, ch.deleted); !ch.deleted {
+		swap(c.tickets, object.UID, object, ch.deleted)
+		if !ch.deleted {
 			err = c.checkTicket(object)
 		}
 	case *corev1.Pod:
 		err = c.checkPod(swap(c.pods, object.UID, object, ch.deleted), object)
 	case *corev1.Node:
 		err = c.checkNode(swap(c.nodes, object.Name, object, ch.deleted), object)
+		if ch.deleted {
+			c.everDeleted.Insert(object.Name)
+		}
+	case *resourcev1.ResourceClaim:
+		c.claimed.add(object)
 	}
 	if err != nil {
 		return err
@@ -61,8 +73,10 @@ func (c *checker) apply(ch change) (err error) {
 // swap stores or removes an object, and returns the version before it.
 func swap[Key comparable, T client.Object](objects map[Key]T, key Key, object T, deleted bool) T {
 	before := objects[key]
-	if objects[key] = object; deleted {
+	if deleted {
 		delete(objects, key)
+	} else {
+		objects[key] = object
 	}
 	return before
 }
@@ -137,11 +151,11 @@ func (c *checker) checkNode(before, node *corev1.Node) error {
 	return nil
 }
 
-// checkCapacity charges each job for its admission or for its released pods, whichever is more.
+// checkCapacity charges each job for its admission or for the claims of its released pods, whichever is more.
 func (c *checker) checkCapacity() error {
 	type holding struct {
-		labels      map[string]string
-		seats, pods int
+		queue             string
+		admitted, running int
 	}
 	holdings, onNode := map[types.UID]holding{}, map[string]int{}
 	for _, ticket := range c.tickets {
@@ -152,25 +166,28 @@ func (c *checker) checkCapacity() error {
 		// The room of a lost node or a finished pod is free, even before the Ticket says so.
 		var seats int
 		for node, pods := range seatsOf(ticket.Status.Admission) {
-			if c.nodes[node] != nil {
+			if c.nodes[node] != nil && !c.everDeleted.Has(node) {
 				seats += pods
 			}
 		}
-		holdings[job.UID] = holding{labels: job.Spec.Template.Labels, seats: min(seats, int(*job.Spec.Completions)-len(c.succeeded[job.UID]))}
+		seats = min(seats, int(*job.Spec.Completions)-len(c.succeeded[job.UID]))
+		holdings[job.UID] = holding{queue: job.Spec.Template.Labels[queueLabel], admitted: seats * gpusOf(job.Spec.Template.Labels)}
 	}
 	for _, pod := range c.pods {
-		if node := pinOf(pod); c.nodes[node] != nil && mayUseItsNode(pod) {
+		// A pod that is bound runs on, whatever has become of its Node.
+		if node := pinOf(pod); (c.nodes[node] != nil || pod.Spec.NodeName != "") && mayUseItsNode(pod) {
 			h := holdings[jobOf(pod)]
-			h.labels, h.pods = pod.Labels, h.pods+1
+			h.queue = pod.Labels[queueLabel]
+			h.running += c.claimed.by(pod)
 			holdings[jobOf(pod)] = h
-			onNode[node] += gpusOf(pod.Labels)
+			onNode[node] += c.claimed.by(pod)
 		}
 	}
 
 	used, holders := map[string]int{}, map[string]int{}
 	for uid, h := range holdings {
-		gpus := max(h.seats, h.pods) * gpusOf(h.labels)
-		used[h.labels[queueLabel]] += gpus
+		gpus := max(h.admitted, h.running)
+		used[h.queue] += gpus
 		used[rootQueue] += gpus
 		if job := c.jobs[uid]; job != nil && gpus > 0 {
 			holders[job.Name] = gpus
@@ -189,6 +206,26 @@ func (c *checker) checkCapacity() error {
 		}
 	}
 	return nil
+}
+
+// claimedGPUs has the size of each pod's own claim, which its template may no longer have.
+type claimedGPUs map[types.UID]int
+
+func (c claimedGPUs) add(claim *resourcev1.ResourceClaim) {
+	for _, owner := range claim.OwnerReferences {
+		c[owner.UID] = gpusClaimed(claim)
+	}
+}
+
+// by returns the least that the pod will take if it has no claim yet.
+func (c claimedGPUs) by(pod *corev1.Pod) int { return max(c[pod.UID], gpusOf(pod.Labels)) }
+
+func gpusClaimed(claim *resourcev1.ResourceClaim) int {
+	return int(claim.Spec.Devices.Requests[0].Exactly.Count)
+}
+
+func milliCPUOf(pod *corev1.Pod) int64 {
+	return pod.Spec.Containers[0].Resources.Requests.Cpu().MilliValue()
 }
 
 func gpusOf(labels map[string]string) int {

@@ -27,7 +27,7 @@ import (
 const (
 	gpusPerNode = 8
 	rootQueue   = "root"
-	// These labels tell the checker what a job's pods take, whatever gpugate says they do.
+	// These labels tell the checker the least that a job's pods take, whatever gpugate says they do.
 	gpusLabel    = "soak/gpus"
 	queueLabel   = "soak/queue"
 	endlessLabel = "soak/endless"
@@ -50,14 +50,16 @@ type churn struct {
 
 func newChurn(t *testing.T, c *testenv.Cluster, j *journal, random *rand.Rand) *churn {
 	ch := &churn{Cluster: c, journal: j, random: random, pool: fixture.Pool{
-		Name: "h100", Node: fixture.Node{GPUs: gpusPerNode}, Max: 6, Warm: 3, JoinAfter: 500 * time.Millisecond, DriverAfter: time.Second,
+		Name: "h100", Node: fixture.Node{GPUs: gpusPerNode}, Max: 5, Warm: 2, JoinAfter: 500 * time.Millisecond, DriverAfter: time.Second,
 	}}
 	for number := 4; number < 1000; number += 7 {
 		ch.pool.Broken = append(ch.pool.Broken, number)
 	}
 	c.Create(fixture.DeviceClass(fixture.GPUClass), fixture.ReadinessRule(), ch.pool.GPUPool(),
 		fixture.GPUTemplate(1), fixture.GPUTemplate(2), fixture.GPUTemplate(4), fixture.GPUTemplate(8),
+		fixture.ClaimTemplate(changingTemplate, fixture.GPUClass, 1),
 		&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "urgent"}, Value: 100})
+	c.Apply([]byte(faultPolicies))
 	ch.repair(t.Context())
 	c.AddPools(ch.pool)
 	c.Autoscale(sandbox.AutoscalerOptions{ScanInterval: time.Second, ScaleDownAfter: 8 * time.Second})
@@ -65,7 +67,8 @@ func newChurn(t *testing.T, c *testenv.Cluster, j *journal, random *rand.Rand) *
 }
 
 func queue(name string) *v1alpha1.Queue {
-	q := fixture.Queue(name, fixture.MaxGPUs(maxGPUs[name]))
+	// CPU is only counted: no queue can keep a pod from being resized.
+	q := fixture.Queue(name, fixture.MaxGPUs(maxGPUs[name]), v1alpha1.Quota{Resource: "cpu", Max: new(resource.MustParse("1000"))})
 	if name != rootQueue {
 		q.Spec.Parent = rootQueue
 		q.Spec.Quotas[0].Min = new(resource.MustParse("16"))
@@ -128,29 +131,42 @@ func (ch *churn) nextJob(mayBeEndless bool) *batchv1.Job {
 	random := rand.New(rand.NewPCG(*seed, uint64(1+ch.submitted)))
 	shapes := []struct{ pods, gpus int }{{1, 1}, {1, 2}, {2, 1}, {2, 2}, {1, 4}, {3, 2}, {3, 4}, {1, 8}, {2, 8}}
 	shape, team := shapes[random.IntN(len(shapes))], []string{"red", "blue"}[random.IntN(2)]
+	claim := fixture.GPUs(shape.gpus)
+	if shape.gpus == 1 {
+		claim = fixture.FromTemplate(changingTemplate)
+	}
 
-	job := fixture.Job(fmt.Sprint("job-", ch.submitted), fixture.InQueue(team), fixture.Pods(int32(shape.pods)), fixture.GPUs(shape.gpus),
+	job := fixture.Job(fmt.Sprint("job-", ch.submitted), fixture.InQueue(team), fixture.Pods(int32(shape.pods)), claim,
 		fixture.AnnotatePods(fixture.StopAfterAnnotation, fmt.Sprintf("%dms", random.IntN(1000))))
 	job.Spec.Template.Labels = map[string]string{gpusLabel: fmt.Sprint(shape.gpus), queueLabel: team}
+	job.Spec.Template.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("100m")}
 	// Lost nodes must not fail the job, nor may a slow machine end a pod's grace period.
-	job.Spec.BackoffLimit, job.Spec.Template.Spec.TerminationGracePeriodSeconds = new(int32(1000)), new(int64(3600))
+	job.Spec.BackoffLimit = new(int32(1000))
+	job.Spec.Template.Spec.TerminationGracePeriodSeconds = new(int64(3600))
 	if random.IntN(5) == 0 {
 		fixture.PriorityClass("urgent")(job)
 	}
 	if runFor := time.Duration(200+random.IntN(2500)) * time.Millisecond; mayBeEndless && shape.pods*shape.gpus <= 4 && random.IntN(3) == 0 {
 		job.Labels[endlessLabel] = "true"
+		job.Spec.Template.Labels[endlessLabel] = "true"
 	} else {
 		fixture.RunFor(runFor)(job)
 	}
 	return job
 }
 
-// repair is the operator, who restores the Queues and has broken machines replaced.
+// repair is the operator, who restores the Queues and the static node, and has broken machines replaced.
 func (ch *churn) repair(ctx context.Context) {
 	for name := range maxGPUs {
 		if ch.Client.Create(ctx, queue(name)) == nil {
 			ch.journal.note("created Queue %s", name)
 		}
+	}
+	for _, object := range (fixture.Node{Name: staticNode, GPUs: gpusPerNode}).Objects() {
+		if node, ok := object.(*corev1.Node); ok {
+			node.Status.Conditions = append(node.Status.Conditions, corev1.NodeCondition{Type: v1alpha1.ConditionGPUReady, Status: corev1.ConditionTrue})
+		}
+		_ = ch.Client.Create(ctx, object)
 	}
 	var nodes corev1.NodeList
 	_ = ch.Client.List(ctx, &nodes)

@@ -31,6 +31,10 @@ var faults = []fault{
 	{"delete a Ticket", 8, func(s *soak) { s.deleteOne(&v1alpha1.TicketList{}) }},
 	{"delete a placeholder", 4, func(s *soak) { s.deleteOne(&corev1.PodList{}, client.HasLabels{v1alpha1.LabelPlaceholder}) }},
 	{"delete a Queue", 3, func(s *soak) { s.deleteOne(&v1alpha1.QueueList{}) }},
+	{"register a node again under its pods", 2, (*soak).deleteStaticNode},
+	{"make a claim template anew", 6, (*soak).recreateTemplate},
+	{"refuse a job's later pods", 2, (*soak).refuseLaterPods},
+	{"resize a pod", 4, (*soak).resizePod},
 }
 
 func (s *soak) watchedResource() string {
@@ -49,9 +53,7 @@ func (s *soak) deleteOne(list client.ObjectList, options ...client.ListOption) {
 		s.journal.note("      deleting %s", victim.GetName())
 		err = client.IgnoreNotFound(s.Client.Delete(s.t.Context(), victim))
 	}
-	if err != nil {
-		s.t.Fatal(err)
-	}
+	s.must(err)
 }
 
 // kill crashes the controller and starts another.
@@ -82,9 +84,7 @@ func (s *soak) waitForRandomPoint() {
 func (s *soak) failOver() {
 	s.replicas.killAll()
 	lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: fixture.SystemNamespace, Name: "gpugate"}}
-	if err := client.IgnoreNotFound(s.Client.Delete(s.t.Context(), lease)); err != nil {
-		s.t.Fatal(err)
-	}
+	s.must(client.IgnoreNotFound(s.Client.Delete(s.t.Context(), lease)))
 	waitForLeaderBesides := func(previous string) (holder string) {
 		s.waitFor(func() error {
 			if err := s.Client.Get(s.t.Context(), client.ObjectKeyFromObject(lease), lease); err != nil {

@@ -12,6 +12,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -29,7 +30,7 @@ type change struct {
 	deleted  bool
 }
 
-// history joins four watches into the one order in which etcd made the writes. A change is
+// history joins five watches into the one order in which etcd made the writes. A change is
 // checked only once every watch has passed it, so the checker sees states that really existed.
 type history struct {
 	journal *journal
@@ -42,7 +43,7 @@ type history struct {
 }
 
 func watchHistory(t *testing.T, c *testenv.Cluster, j *journal) *history {
-	lists := []client.ObjectList{&batchv1.JobList{}, &v1alpha1.TicketList{}, &corev1.PodList{}, &corev1.NodeList{}}
+	lists := []client.ObjectList{&batchv1.JobList{}, &v1alpha1.TicketList{}, &corev1.PodList{}, &corev1.NodeList{}, &resourcev1.ResourceClaimList{}}
 	h := &history{journal: j, reached: make([]int64, len(lists)), checker: newChecker()}
 	start := currentRevision(c)
 	for i, list := range lists {

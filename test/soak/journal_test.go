@@ -9,6 +9,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -60,7 +61,11 @@ func (j *journal) record(c change) {
 		kind = "Pod"
 		state = fmt.Sprintf("%s gated=%t pin=%s node=%s terminating=%t", o.Status.Phase, isGated(o), pinOf(o), o.Spec.NodeName, o.DeletionTimestamp != nil)
 	case *corev1.Node:
-		kind, state = "Node", fmt.Sprintf("starting=%t gpusReady=%t", isStarting(o), hasReadyGPUs(o))
+		kind = "Node"
+		state = fmt.Sprintf("starting=%t gpusReady=%t", isStarting(o), hasReadyGPUs(o))
+	case *resourcev1.ResourceClaim:
+		kind = "ResourceClaim"
+		state = fmt.Sprintf("gpus=%d allocated=%t", gpusClaimed(o), o.Status.Allocation != nil)
 	}
 	if c.deleted {
 		state = "DELETED"

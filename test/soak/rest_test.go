@@ -3,10 +3,12 @@ package soak
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -22,17 +24,24 @@ func (s *soak) atRest() error {
 		tickets v1alpha1.TicketList
 		pods    corev1.PodList
 		nodes   corev1.NodeList
-		queues  v1alpha1.QueueList
 	)
 	s.List(&jobs)
 	s.List(&tickets)
 	s.List(&pods)
 	s.List(&nodes)
-	s.List(&queues)
 
-	var errs []error
+	errs := []error{s.chargesMatch(pods.Items)}
 	broken := func(format string, args ...any) { errs = append(errs, fmt.Errorf(format, args...)) }
-	byJob, used := map[types.UID]*v1alpha1.Ticket{}, map[string]int{}
+	running := map[types.UID]map[string]int{}
+	for _, pod := range pods.Items {
+		if isOnANode(&pod) {
+			if running[jobOf(&pod)] == nil {
+				running[jobOf(&pod)] = map[string]int{}
+			}
+			running[jobOf(&pod)][pod.Spec.NodeName]++
+		}
+	}
+	byJob := map[types.UID]*v1alpha1.Ticket{}
 	for _, ticket := range tickets.Items {
 		byJob[ticket.Spec.JobRef.UID] = &ticket
 	}
@@ -45,11 +54,8 @@ func (s *soak) atRest() error {
 			broken("%s has no Ticket", job.Name)
 		case *job.Spec.Suspend == (ticket.Status.Admission != nil):
 			broken("%s has suspend=%t, but its Ticket says %s", job.Name, *job.Spec.Suspend, reasonOf(ticket))
-		default:
-			for _, seats := range seatsOf(ticket.Status.Admission) {
-				used[ticket.Spec.Queue] += seats * gpusOf(job.Spec.Template.Labels)
-				used[rootQueue] += seats * gpusOf(job.Spec.Template.Labels)
-			}
+		case !maps.Equal(running[job.UID], seatsOf(ticket.Status.Admission)):
+			broken("%s runs on %v, and is admitted to %v", job.Name, running[job.UID], seatsOf(ticket.Status.Admission))
 		}
 	}
 	for _, ticket := range byJob {
@@ -65,13 +71,42 @@ func (s *soak) atRest() error {
 			broken("node %s is ready and still has its startup taint", node.Name)
 		}
 	}
+	return errors.Join(errs...)
+}
+
+// chargesMatch compares what each Queue reports with what its pods really have on the nodes.
+func (s *soak) chargesMatch(pods []corev1.Pod) error {
+	var claims resourcev1.ResourceClaimList
+	s.List(&claims)
+	claimed := claimedGPUs{}
+	for _, claim := range claims.Items {
+		claimed.add(&claim)
+	}
+
+	type usage struct{ gpus, milliCPU int64 }
+	onNodes := map[string]usage{}
+	for _, pod := range pods {
+		if !isOnANode(&pod) {
+			continue
+		}
+		for _, queue := range []string{pod.Labels[queueLabel], rootQueue} {
+			onNodes[queue] = usage{onNodes[queue].gpus + int64(claimed.by(&pod)), onNodes[queue].milliCPU + milliCPUOf(&pod)}
+		}
+	}
+
+	var queues v1alpha1.QueueList
+	s.List(&queues)
+	var errs []error
 	for _, queue := range queues.Items {
-		if reported := queue.Status.Used[fixture.GPUResource]; int(reported.Value()) != used[queue.Name] {
-			broken("queue %s reports %s GPUs, and its Tickets hold %d", queue.Name, &reported, used[queue.Name])
+		gpus, cpu := queue.Status.Used[fixture.GPUResource], queue.Status.Used[string(corev1.ResourceCPU)]
+		if reported := (usage{gpus.Value(), cpu.MilliValue()}); reported != onNodes[queue.Name] {
+			errs = append(errs, fmt.Errorf("queue %s reports %+v, and its pods have %+v", queue.Name, reported, onNodes[queue.Name]))
 		}
 	}
 	return errors.Join(errs...)
 }
+
+func isOnANode(pod *corev1.Pod) bool { return pod.Spec.NodeName != "" && mayUseItsNode(pod) }
 
 // drained is true once every job that nobody deleted has run to its end.
 func (s *soak) drained() error {

@@ -120,6 +120,13 @@ func (s *soak) waitFor(check func() error) {
 	})
 }
 
+func (s *soak) must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
 // upTo returns a random duration.
 func (s *soak) upTo(limit time.Duration) time.Duration {
 	return time.Duration(s.random.Int64N(int64(limit)))

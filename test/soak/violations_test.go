@@ -7,6 +7,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -44,20 +45,32 @@ func TestCheckerFindsViolations(t *testing.T) {
 		}}}
 		return p
 	}
+	bound := func(owner, node string) *corev1.Pod {
+		p := pod(owner, node)
+		p.Spec.NodeName = node
+		return p
+	}
+	claim := func(pod *corev1.Pod, gpus int) client.Object {
+		claim := fixture.Claim(pod.Name, fixture.GPUClass, gpus)
+		claim.OwnerReferences = []metav1.OwnerReference{{UID: pod.UID}}
+		return claim
+	}
 	starting := node("new", fixture.StartupTaint)
 
 	for name, test := range map[string]struct {
 		writes []client.Object
 		want   string
 	}{
-		"room changes hands":     {[]client.Object{ticket("x", "a", "b"), job("x", false), ticket("x"), ticket("y", "a", "b"), pod("y", "a")}, "<nil>"},
-		"two admissions":         {[]client.Object{ticket("x", "a", "b"), ticket("y", "c", "d")}, "over its quota"},
-		"a victim's pods run on": {[]client.Object{ticket("x", "a", "b"), pod("x", "a"), pod("x", "b"), ticket("x"), ticket("y", "c", "d")}, "over its quota"},
-		"one node given twice":   {[]client.Object{ticket("x", "a"), ticket("y", "a"), pod("x", "a"), pod("y", "a")}, "pinned to node a"},
-		"resumed too soon":       {[]client.Object{ticket("x"), job("x", false)}, "resumed without"},
-		"released elsewhere":     {[]client.Object{ticket("x", "a"), pod("x", "b")}, "no room for it"},
-		"a starting node":        {[]client.Object{starting, ticket("x", "new")}, "still starting"},
-		"an early lift":          {[]client.Object{starting, node("new")}, "lifted before"},
+		"room changes hands":      {[]client.Object{ticket("x", "a", "b"), job("x", false), ticket("x"), ticket("y", "a", "b"), pod("y", "a")}, "<nil>"},
+		"two admissions":          {[]client.Object{ticket("x", "a", "b"), ticket("y", "c", "d")}, "over its quota"},
+		"a victim's pods run on":  {[]client.Object{ticket("x", "a", "b"), pod("x", "a"), pod("x", "b"), ticket("x"), ticket("y", "c", "d")}, "over its quota"},
+		"one node given twice":    {[]client.Object{ticket("x", "a"), ticket("y", "a"), pod("x", "a"), pod("y", "a")}, "pinned to node a"},
+		"resumed too soon":        {[]client.Object{ticket("x"), job("x", false)}, "resumed without"},
+		"released elsewhere":      {[]client.Object{ticket("x", "a"), pod("x", "b")}, "no room for it"},
+		"a starting node":         {[]client.Object{starting, ticket("x", "new")}, "still starting"},
+		"a pod outlives its node": {[]client.Object{ticket("x", "a", "gone"), bound("x", "a"), bound("x", "gone"), ticket("y", "c", "d")}, "over its quota"},
+		"a claim that is larger":  {[]client.Object{ticket("x", "a"), claim(pod("x", "a"), 9), pod("x", "a")}, "9 GPUs are pinned"},
+		"an early lift":           {[]client.Object{starting, node("new")}, "lifted before"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newChecker()
