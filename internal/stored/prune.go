@@ -50,7 +50,7 @@ func (p *pruner) prune(path string, value any, typ reflect.Type) any {
 		return items
 	case isMap && (typ.Kind() == reflect.Map || typ.Kind() == reflect.Struct):
 		for _, key := range slices.Sorted(maps.Keys(fields)) {
-			if inner := typeOfKey(typ, key); inner != nil {
+			if inner := TypeOfKey(typ, key); inner != nil {
 				fields[key] = p.prune(path+"."+key, fields[key], inner)
 			}
 		}
@@ -64,8 +64,8 @@ func (p *pruner) prune(path string, value any, typ reflect.Type) any {
 	return value
 }
 
-// typeOfKey returns the type of a map's entry or a struct's field, or nil if there is no such field.
-func typeOfKey(container reflect.Type, key string) reflect.Type {
+// TypeOfKey returns the type of a map's entry or a struct's field, or nil if there is no such field.
+func TypeOfKey(container reflect.Type, key string) reflect.Type {
 	if container.Kind() == reflect.Map {
 		return container.Elem()
 	}

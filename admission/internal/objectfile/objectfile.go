@@ -72,7 +72,7 @@ func Parse(name string, data []byte) ([]Object, error) {
 	empty := true
 	err := yamlfile.Parse(data, func(document yamlfile.Document) error {
 		empty = false
-		found, err := flatten(fmt.Sprintf("document at line %d", document.Line), document.JSON, metav1.TypeMeta{}, 0)
+		found, err := flatten(fmt.Sprintf("document at line %d", document.Line), withWordsAsText(document), metav1.TypeMeta{}, 0)
 		objects = append(objects, found...)
 		return err
 	})

@@ -106,7 +106,7 @@ var malformed = map[string]struct{ content, want string }{
 	"UTF-16 with no BOM":   {encode(unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), both), "UTF-16 with a byte order mark"},
 	"CR":                   {strings.ReplaceAll(both, "\n", "\r"), "end lines with LF or CRLF"},
 	"text after a marker":  {yamlA + "--- " + jsonB, "f: document at line 1: invalid Yaml document separator"},
-	"no as a label":        {yamlA + "  labels: {spot: no}\n", "metadata.labels.spot: found false; if it is meant as text"},
+	"false as a label":     {yamlA + "  labels: {spot: false}\n", "metadata.labels.spot: found false; if it is meant as text"},
 	"a table":              {"NAME STATUS\na Ready\n", `f: document at line 1: expected a Kubernetes object, as ` + "`kubectl get -o yaml`" + ` writes it, but found "NAME STATUS a Ready"`},
 	"tab in a later one":   {both + "\tlabels: {}\n", "f: line 10: found a tab character"},
 	"wrong indent":         {both + "  labels: {}\n spec: {}\nstatus: {}\n", "f: line 11: did not find expected key"},
@@ -169,6 +169,33 @@ spec:
 	got, err := objects[0].Unstructured()
 	if diff := cmp.Diff(&want, got); err != nil || diff != "" {
 		t.Errorf("error %v, difference:\n%s", err, diff)
+	}
+}
+
+func TestWordsStayTextWhereTextIsExpected(t *testing.T) {
+	const pod = `{hostNetwork: yes, nodeSelector: {<<: *labels}, containers: [{name: "n", args: ["on"], env: [{name: A, value: "OFF"}]}]}`
+	for _, quoted := range []string{
+		`{apiVersion: v1, kind: Pod, metadata: {name: "y", labels: &labels {spot: "no"}}, spec: ` + pod + `}`,
+		`{apiVersion: v1, kind: List, items: [{apiVersion: v1, kind: Node, metadata: {name: "y"}, spec: {unschedulable: y, taints: [{value: "y"}]}}]}`,
+		`{apiVersion: v1, kind: NodeList, items: [{metadata: {name: "y"}}]}`,
+		`{apiVersion: example.com/v1, kind: Example, metadata: {name: "y", labels: &labels {spot: "no"}}, spec: {suspend: on, workers: [` + pod + `]}}`,
+	} {
+		var read [2]*unstructured.Unstructured
+		for i, content := range []string{quoted, strings.ReplaceAll(quoted, `"`, "")} {
+			objects, err := Parse("f", []byte(content))
+			if err == nil {
+				_, err = objects[0].Typed()
+			}
+			if err == nil {
+				read[i], err = objects[0].Unstructured()
+			}
+			if err != nil {
+				t.Fatalf("%s: %v", content, err)
+			}
+		}
+		if diff := cmp.Diff(read[0], read[1]); diff != "" {
+			t.Errorf("without its quotes, %s differs:\n%s", quoted, diff)
+		}
 	}
 }
 
