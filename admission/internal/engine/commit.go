@@ -7,7 +7,6 @@ import (
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
-	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/admission/internal/ticket"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -134,44 +133,6 @@ func (c *cycle) addReservation(r *request, reserved *reservation) {
 	c.future.ledger.Keep(reserved.quota)
 	c.reservations = append(c.reservations, reserved)
 	c.progressOf(r.queue.Name).hasReservation = true
-}
-
-// awaitNodes asks for the nodes of a plan, and keeps from later jobs what it may.
-func (c *cycle) awaitNodes(r *request, plan *scaleUpPlan) {
-	job := r.job
-	for _, node := range plan.added {
-		c.assume(node)
-	}
-	c.growth.add(plan, r.podCount())
-	if plan.startsAttempt {
-		job.ticket.StartAttempt(plan.source)
-	}
-	if r.scaleUpMethod() != v1alpha1.ScaleUpNone {
-		job.ticket.SetProgress(plan.progress)
-	}
-
-	charge := plan.estimate
-	if charge == nil {
-		charge = c.chargeOf(r, plan.assignments)
-	}
-	c.future.view.Hold(job.uid, plan.assignments)
-	c.future.ledger.Add(charge)
-	c.growth.awaiting.Add(charge)
-	c.present.view.Hold(job.uid, plan.onJoined)
-	// A job that nothing is coming for must not hold up those behind it.
-	if plan.progress.Starting > 0 || job.phase() == recovering {
-		c.present.view.Hold(job.uid, plan.onOlder)
-		c.present.ledger.Add(charge)
-	}
-}
-
-func (c *cycle) failScaleUp(job *jobState, message string) {
-	if attempt := job.ticket.Attempt(); attempt.Pool == "" && attempt.Joined == 0 {
-		c.pools.noteUnanswered(c.pools.signals[scaleup.JobKey(job.uid)])
-	}
-	job.ticket.FailAttempt(message, backoff(c.options.ScaleUpBackoff, maxBackoff, int(job.ticket.Attempt().Attempts)))
-	delete(c.pools.answers, scaleup.JobKey(job.uid))
-	c.pools.rememberFailures(job.ticket.Status().ScaleUp)
 }
 
 func (c *cycle) keepNomination(r *request) {

@@ -7,7 +7,6 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/pending"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
-	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
 // cycle offers the capacity that there is to the waiting jobs, in order. What it keeps
@@ -186,27 +185,6 @@ func (c *cycle) wantedBy(job *jobState) *quota.Charge {
 		return class.State.sleep.wanted
 	}
 	return c.requestOf(job).likely(fewestPods)
-}
-
-// assumeBootingNodes lets plans count on what booting nodes will offer.
-func (c *cycle) assumeBootingNodes() {
-	for _, pool := range c.pools.pools {
-		for _, member := range pool.Members {
-			node := member.Node
-			if pool.Shape == nil || !pool.IsBooting(member) || c.growth.assumed[node.Name] != nil {
-				continue
-			}
-			// A node that runs jobs has booted, and what it lacks now is a fault.
-			if member.State == nodestate.Starting || isArriving(node, bootGrace, c.now) && len(c.jobs.byNode[node.Name]) == 0 {
-				c.assume(pool.Booted(node))
-			}
-		}
-	}
-}
-
-func (c *cycle) assume(node placement.Assumed) {
-	c.future.view.Assume(node)
-	c.growth.assumed[node.Node.Name] = node.Node
 }
 
 // chargeOf prices a plan, which may count on nodes that are assumed.
