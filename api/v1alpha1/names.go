@@ -82,12 +82,19 @@ const (
 	ReasonPreempted       = "Preempted"
 	ReasonBindTimeout     = "BindTimeout"
 	ReasonNodeLost        = "NodeLost"
+	ReasonUnhealthy       = "Unhealthy"
 	ReasonFinished        = "Finished"
 )
 
 // ReasonReclaimed is the event on a preempted job once its pods are gone and
 // its quota is free.
 const ReasonReclaimed = "Reclaimed"
+
+// Events on a running job whose hardware has failed.
+const (
+	ReasonGPUFailed  = "GPUFailed"
+	ReasonNodeFailed = "NodeFailed"
+)
 
 // Conditions of a Queue, and their reasons.
 const (

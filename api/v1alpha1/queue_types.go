@@ -116,6 +116,13 @@ type QueueSpec struct {
 	// +optional
 	RecoveryTimeout *metav1.Duration `json:"recoveryTimeout,omitempty"`
 
+	// MoveOffUnhealthy requeues a job, with no failure counted, when a GPU that
+	// it has is fenced or one of its nodes gets an unhealthy taint. In the whole
+	// cluster, jobs are moved off at most one node a minute. It has no effect
+	// with kueue or workers: set it on the workers' Queues.
+	// +optional
+	MoveOffUnhealthy bool `json:"moveOffUnhealthy,omitempty"`
+
 	// ScaleUp says how jobs that lack only nodes ask for them.
 	// +kubebuilder:default={}
 	// +optional

@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/gpuoperator"
 )
 
 // GPU identifies a physical GPU. Either field may be unknown.
@@ -82,6 +83,15 @@ func Of(node *corev1.Node) Report {
 
 func isNotReady(c corev1.NodeCondition) bool {
 	return c.Type == v1alpha1.ConditionGPUReady && c.Status == corev1.ConditionFalse
+}
+
+// IsPaused reports whether the probe leaves the node's driver alone while that is changed. It also
+// reads the labels that the probe goes by, because Node Problem Detector publishes no reason.
+func IsPaused(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == v1alpha1.ConditionGPUReady && c.Status == corev1.ConditionUnknown &&
+			(c.Reason == v1alpha1.ReasonPaused || gpuoperator.PausedBy(node.Labels) != "")
+	})
 }
 
 // Failed returns the GPUs that the node's probe reports as failed, whether or

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/names"
@@ -44,6 +45,8 @@ type admission struct {
 	shapes map[string]*shape
 	// lostNode is the node that the job is recovering from, if this engine saw it go.
 	lostNode string
+	// reportedFailures are those of its hardware that the job has had an event for.
+	reportedFailures sets.Set[failureKey]
 
 	// hadQuota and flavors are what Kueue has given, or is expected to give, to a Workload.
 	hadQuota bool

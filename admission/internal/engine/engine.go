@@ -93,7 +93,7 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 		return Output{DryRuns: s.shapes.takeDryRuns()}
 	}
 	if s.trigger.isDue(now) {
-		newCycle(ctx, s).run(e.kueue, e.remote)
+		newCycle(ctx, s).run(s.observed.gaps, e.kueue, e.remote)
 		e.syncJobs()
 	}
 	e.writeIntents(klog.FromContext(ctx))

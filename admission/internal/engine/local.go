@@ -16,6 +16,7 @@ const stoppingMessage = "pods from an earlier admission are still running"
 type localMode struct {
 	*state
 	releaser *releaser
+	moves    moveLimiter
 }
 
 func newLocalMode(s *state) *localMode { return &localMode{state: s, releaser: newReleaser(s)} }
@@ -45,6 +46,9 @@ func (m *localMode) sync(job *jobState) {
 	m.releaser.blocked.Delete(job)
 	if job.isAdmitted() {
 		m.syncAdmission(job)
+	}
+	if job.isAdmitted() {
+		m.syncHardware(job)
 	}
 	if job.isAdmitted() {
 		m.syncAdmitted(job)

@@ -27,6 +27,7 @@ import (
 type observed struct {
 	cluster    *placement.Cluster
 	classifier nodestate.Classifier
+	gaps       deviceGaps
 
 	nodes           map[string]*corev1.Node
 	namespaces      map[string]map[string]string
@@ -43,6 +44,7 @@ type observed struct {
 func newObserved(features placement.Features) *observed {
 	return &observed{
 		cluster:           placement.NewCluster(features),
+		gaps:              deviceGaps{},
 		nodes:             map[string]*corev1.Node{},
 		namespaces:        map[string]map[string]string{},
 		queues:            map[string]*v1alpha1.Queue{},
@@ -63,10 +65,18 @@ type change struct {
 }
 
 func (o *observed) update(obj runtime.Object, exists bool) (c change) {
+	node := inventoryOwner(obj)
+	offered := o.cluster.InventoryOf(node)
 	if exists {
 		c.placement = o.cluster.Set(obj)
 	} else {
 		c.placement = o.cluster.Delete(obj)
+	}
+	if c.placement && node != "" {
+		o.gaps.update(node, offered, o.cluster.InventoryOf(node))
+	}
+	if o.mayHaveFailed(node) {
+		c.node = node
 	}
 	switch obj := obj.(type) {
 	case *corev1.Node:

@@ -15,7 +15,7 @@ type action string
 const (
 	// admit gives the job its assignments.
 	admit action = "Admit"
-	// awaitExits keeps for the job what pods that are leaving will free.
+	// awaitExits keeps for the job what pods that are leaving will free, or devices that are expected back.
 	awaitExits action = "AwaitExits"
 	// scaleUp waits for a pool's starting nodes, and asks for new ones.
 	scaleUp action = "ScaleUp"

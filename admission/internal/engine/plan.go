@@ -114,7 +114,11 @@ func (p *planner) findCapacity() *outcome {
 		return misfit.outcome()
 	}
 
-	if o := p.awaitExits(now, scopes, misfit); o != nil {
+	soon := p.cycle.observed.gaps.closed(now)
+	if o := p.awaitDevices(soon, scopes, misfit); o != nil {
+		return o
+	}
+	if o := p.awaitExits(soon, scopes, misfit); o != nil {
 		return o
 	}
 	growth := newScaleUpPlanner(p, scopes, misfit)
@@ -127,7 +131,7 @@ func (p *planner) findCapacity() *outcome {
 			return admitOn(spanning)
 		}
 	}
-	if o := (preemptor{p}).preempt(now, scopes, misfit); o != nil {
+	if o := (preemptor{p}).preempt(soon, scopes, misfit); o != nil {
 		return o
 	}
 	if o := growth.askAutoscaler(); o != nil {

@@ -134,7 +134,7 @@ func (v *View) withRealLoad(names sets.Set[string]) (map[string]*nodeInfo, []*pl
 		} else if entry.staticInfo != nil {
 			daemons := v.cluster.expectedDaemons(name, entry)
 			planned = append(planned, daemons...)
-			nodes[name] = v.realNodeInfo(entry)
+			nodes[name] = v.realNodeInfo(v.restoredEntry(name, entry))
 			nodes[name].expectsDaemons = len(daemons) > 0
 		} else {
 			continue

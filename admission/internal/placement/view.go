@@ -22,6 +22,7 @@ type View struct {
 	holds    map[string][]*plannedPod // by node
 	holders  uint64
 	assumed  map[string]*Assumed
+	restored map[string]Inventory // by node
 
 	// released, snapshot and dirty are derived from the fields above.
 	released sets.Set[*claimEntry]
@@ -31,7 +32,7 @@ type View struct {
 
 // View returns an empty overlay.
 func (c *Cluster) View() *View {
-	return &View{cluster: c, holds: map[string][]*plannedPod{}, assumed: map[string]*Assumed{}, dirty: sets.New[string]()}
+	return &View{cluster: c, holds: map[string][]*plannedPod{}, assumed: map[string]*Assumed{}, restored: map[string]Inventory{}, dirty: sets.New[string]()}
 }
 
 // Fork returns a copy that changes independently.
@@ -41,6 +42,7 @@ func (v *View) Fork() *View {
 	fork.gone = maps.Clone(v.gone)
 	fork.holds = maps.Clone(v.holds)
 	fork.assumed = maps.Clone(v.assumed)
+	fork.restored = maps.Clone(v.restored)
 	fork.dirty = sets.New[string]()
 	if v.snapshot != nil {
 		fork.snapshot = current.overlay()
@@ -143,7 +145,7 @@ func (v *View) rebuildDirty() {
 // that no change has touched and marks the others dirty.
 func (v *View) rebase(base *snapshot) {
 	c, old := v.cluster, v.snapshot
-	differing := sets.KeySet(v.holds).Union(sets.KeySet(v.assumed))
+	differing := sets.KeySet(v.holds).Union(sets.KeySet(v.assumed)).Union(sets.KeySet(v.restored))
 	if len(v.absences) > 0 {
 		for uid, owner := range c.owners {
 			if owner.since > old.version && slices.ContainsFunc(v.absences, func(gone func(types.UID) bool) bool { return gone(uid) }) {

@@ -21,6 +21,7 @@ const maxMessage = 1024
 var warnings = sets.New(
 	v1alpha1.ReasonQueueNotFound, v1alpha1.ReasonNotAllowed, v1alpha1.ReasonInvalid, v1alpha1.ReasonScaleUpFailed,
 	v1alpha1.ReasonPreempted, v1alpha1.ReasonBindTimeout, v1alpha1.ReasonNodeLost, v1alpha1.ReasonWorkerLost,
+	v1alpha1.ReasonUnhealthy, v1alpha1.ReasonGPUFailed, v1alpha1.ReasonNodeFailed,
 )
 
 // Event is an event on a job.

@@ -101,6 +101,13 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                 type: object
+              moveOffUnhealthy:
+                description: |-
+                  MoveOffUnhealthy requeues a job, with no failure counted, when a GPU that
+                  it has is fenced or one of its nodes gets an unhealthy taint. In the whole
+                  cluster, jobs are moved off at most one node a minute. It has no effect
+                  with kueue or workers: set it on the workers' Queues.
+                type: boolean
               namespaceSelector:
                 description: NamespaceSelector says who may submit. Empty means everyone.
                 properties:

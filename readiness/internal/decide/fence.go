@@ -19,7 +19,7 @@ var defaultMaxFencedGPUs = intstr.FromString("25%")
 // confine returns the GPUs to fence on a failing node. If that would not do, it
 // returns nil, and notes why for the rule's status.
 func (p *pass) confine(v *verdict) []gpureport.Failure {
-	if !p.ServesTaintRules || v.onlyProbe && isPaused(v.node.Node) {
+	if !p.ServesTaintRules || v.onlyProbe && gpureport.IsPaused(v.node.Node) {
 		return nil
 	}
 	report := gpureport.Of(v.node.Node)

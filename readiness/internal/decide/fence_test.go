@@ -234,7 +234,7 @@ func TestNoFailedGPUIsOverlookedThroughChurn(t *testing.T) {
 			"a node reports": func(t *rapid.T) {
 				n := &c.nodes[rapid.IntRange(0, 3).Draw(t, "node")]
 				events.Draw(t, "report")(n)
-				hasPaused = hasPaused || isPaused(n)
+				hasPaused = hasPaused || gpureport.IsPaused(n)
 			},
 			"slices come or go": func(t *rapid.T) { c.slices = published[rapid.IntRange(0, 2).Draw(t, "missing"):] },
 			"time passes":       func(t *rapid.T) { now += time.Duration(rapid.IntRange(1, 100).Draw(t, "seconds")) * time.Second },

@@ -63,15 +63,10 @@ func (p *pass) health(r *rule, n *corev1.Node, boot boot) health {
 	return h
 }
 
-// isPassedThrough and isPaused also read the labels that the probe goes by, because
+// isPassedThrough also reads the labels that the probe goes by, because
 // Node Problem Detector publishes the probe's verdict without its reason.
 func isPassedThrough(n *corev1.Node, gpuReady *corev1.NodeCondition) bool {
 	return gpuReady.Status == corev1.ConditionUnknown && gpuReady.Reason == v1alpha1.ReasonPassedThrough || gpuoperator.ServesVMs(n.Labels)
-}
-
-func isPaused(n *corev1.Node) bool {
-	c := findCondition(n, v1alpha1.ConditionGPUReady)
-	return c != nil && c.Status == corev1.ConditionUnknown && (c.Reason == v1alpha1.ReasonPaused || gpuoperator.PausedBy(n.Labels) != "")
 }
 
 // staleness says why a condition can no longer be believed, if that is so.

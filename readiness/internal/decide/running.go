@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/gpureport"
 )
 
 // judgeRunning judges a node that does not have the rule's startup taint.
@@ -27,7 +28,7 @@ func (p *pass) judgeRunning(v *verdict) {
 		v.confinedTo = p.confine(v)
 	}
 	// Under another rule's pause, a node that meets this rule is paused all the same.
-	paused := (v.onlyProbe || v.met) && isPaused(n.Node)
+	paused := (v.onlyProbe || v.met) && gpureport.IsPaused(n.Node)
 	v.history.hasRun = true
 	v.history.startingSince = time.Time{}
 	v.history.taintedForPause = paused || v.history.taintedForPause && tainted
