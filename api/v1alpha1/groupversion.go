@@ -22,6 +22,7 @@ func AddToScheme(scheme *runtime.Scheme) error {
 		&GPUPool{}, &GPUPoolList{},
 		&ReadinessRule{}, &ReadinessRuleList{},
 		&WorkerCluster{}, &WorkerClusterList{},
+		&UsageRecord{}, &UsageRecordList{},
 	)
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil

@@ -109,6 +109,11 @@ func (s *Set) WorkerClusters() *gentype.ClientWithList[*v1alpha1.WorkerCluster, 
 	return typed[v1alpha1.WorkerCluster, v1alpha1.WorkerClusterList](s.gpugate, "workerclusters", "")
 }
 
+// UsageRecords returns the client for UsageRecords.
+func (s *Set) UsageRecords() *gentype.ClientWithList[*v1alpha1.UsageRecord, *v1alpha1.UsageRecordList] {
+	return typed[v1alpha1.UsageRecord, v1alpha1.UsageRecordList](s.gpugate, "usagerecords", "")
+}
+
 // ProvisioningRequests returns the client for a namespace's ProvisioningRequests.
 func (s *Set) ProvisioningRequests(namespace string) *gentype.ClientWithList[*provisioningv1.ProvisioningRequest, *provisioningv1.ProvisioningRequestList] {
 	return typed[provisioningv1.ProvisioningRequest, provisioningv1.ProvisioningRequestList](s.provisioning, "provisioningrequests", namespace)

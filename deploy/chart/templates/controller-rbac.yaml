@@ -31,6 +31,7 @@ rules:
 - {apiGroups: [gpugate.dev], resources: [queues, gpupools], verbs: [get, list, watch]}
 - {apiGroups: [gpugate.dev], resources: [queues/status, gpupools/status], verbs: [patch, update]}
 - {apiGroups: [gpugate.dev], resources: [tickets], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [gpugate.dev], resources: [usagerecords], verbs: [get, list, create, update, delete]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
 {{- range include "gpugate.kinds" . | fromYamlArray }}
@@ -86,5 +87,5 @@ metadata:
     {{- include "gpugate.labels" "controller" | nindent 4 }}
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
-- {apiGroups: [gpugate.dev], resources: [tickets, queues, gpupools, readinessrules, workerclusters], verbs: [get, list, watch]}
+- {apiGroups: [gpugate.dev], resources: [tickets, queues, gpupools, readinessrules, workerclusters, usagerecords], verbs: [get, list, watch]}
 {{- end }}
