@@ -26,6 +26,8 @@ const (
 	AnnotationRequireSame = "gpugate.dev/require-same"
 	// AnnotationPreferSame is AnnotationRequireSame, given up when no domain fits.
 	AnnotationPreferSame = "gpugate.dev/prefer-same"
+	// AnnotationRunTime is a job's time limit, such as 90m.
+	AnnotationRunTime = "gpugate.dev/run-time"
 	// AnnotationPriority overrides a job's PriorityClass where its Queue allows that.
 	AnnotationPriority = "scheduling.x-k8s.io/priority"
 	// AnnotationIgnoreHealth on a node stops gpugate from tainting it as unhealthy.
@@ -46,6 +48,10 @@ const (
 // HoldSuspended is the value of AnnotationHold that gpugate writes when someone
 // else suspends an admitted job.
 const HoldSuspended = "suspended"
+
+// HoldTimeLimit is the value of AnnotationHold that gpugate writes when a job
+// reaches its time limit.
+const HoldTimeLimit = "time-limit"
 
 // SchedulingGate holds a job's pods until each is pinned to its planned node.
 const SchedulingGate = "gpugate.dev/admission"
@@ -83,6 +89,7 @@ const (
 	ReasonBindTimeout     = "BindTimeout"
 	ReasonNodeLost        = "NodeLost"
 	ReasonUnhealthy       = "Unhealthy"
+	ReasonTimeLimit       = "TimeLimit"
 	ReasonFinished        = "Finished"
 )
 
@@ -96,6 +103,9 @@ const (
 	ReasonNodeFailed = "NodeFailed"
 )
 
+// ReasonTimeLimitNear is the event on a job shortly before its time limit.
+const ReasonTimeLimitNear = "TimeLimitNear"
+
 // Conditions of a Queue, and their reasons.
 const (
 	// ConditionValid is False while a Queue's place in the tree is wrong.
@@ -108,6 +118,7 @@ const (
 	ReasonParentNotFound         = "ParentNotFound"
 	ReasonInvalidSelector        = "InvalidSelector"
 	ReasonGuaranteesExceedParent = "GuaranteesExceedParent"
+	ReasonNoParentMax            = "NoParentMax"
 	ReasonPoolNotFound           = "PoolNotFound"
 	ReasonCRDNotInstalled        = "CRDNotInstalled"
 	ReasonDisabled               = "Disabled"

@@ -35,6 +35,7 @@ type Queue struct {
 // +kubebuilder:validation:XValidation:rule="size(self.?kueue.?clusterQueues.orValue([])) == 0 || size(self.?workers.orValue([])) == 0",message="kueue.clusterQueues excludes workers"
 // +kubebuilder:validation:XValidation:rule="size(self.?kueue.?clusterQueues.orValue([])) == 0 || (size(self.?quotas.orValue([])) == 0 && !has(self.parent))",message="kueue.clusterQueues excludes quotas and parent: Kueue keeps the quota"
 // +kubebuilder:validation:XValidation:rule="size(self.?kueue.?clusterQueues.orValue([])) == 0 || !(self.?preemption.?withinQueue.orValue(false) || self.?preemption.?reclaim.orValue(false))",message="kueue.clusterQueues excludes preemption: set that on the ClusterQueue"
+// +kubebuilder:validation:XValidation:rule="!has(self.runTime) || size(self.?kueue.?clusterQueues.orValue([])) + size(self.?workers.orValue([])) == 0",message="runTime excludes kueue.clusterQueues and workers: set the limit where the jobs are run"
 type QueueSpec struct {
 	// NamespaceSelector says who may submit. Empty means everyone.
 	// +optional
@@ -76,6 +77,36 @@ type QueueSpec struct {
 	// +optional
 	Policy QueuePolicy `json:"policy,omitempty"`
 
+	// Order sorts jobs of one priority: by Age, or ShortFirst, by GPUs times
+	// expected run time until a job has waited reserveAfter.
+	// +kubebuilder:default=Age
+	// +optional
+	Order QueueOrder `json:"order,omitempty"`
+
+	// Weight is the queue's share, among its siblings, of what is borrowed. It
+	// defaults to the number of GPUs that it is guaranteed, or else 1.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:XValidation:rule="!string(self).startsWith('-')",message="must not be negative"
+	// +optional
+	Weight *resource.Quantity `json:"weight,omitempty"`
+
+	// FairShare says how this queue's children share.
+	// +optional
+	FairShare FairShare `json:"fairShare,omitzero"`
+
+	// RunTime limits how long jobs run, here and in every Queue below.
+	// +optional
+	RunTime RunTime `json:"runTime,omitzero"`
+
+	// SpanPools lets a gang run across the queue's pools, as a job with
+	// min-pods always may.
+	// +optional
+	SpanPools bool `json:"spanPools,omitempty"`
+
+	// MaxPriority caps the priority annotation, here and in every Queue below.
+	// +optional
+	MaxPriority *int32 `json:"maxPriority,omitempty"`
+
 	// AllowPriorityAnnotation lets jobs set their own priority with the
 	// annotation scheduling.x-k8s.io/priority.
 	// +optional
@@ -86,8 +117,7 @@ type QueueSpec struct {
 	Preemption Preemption `json:"preemption,omitzero"`
 
 	// ReserveAfter is how long the first job in line waits for room before nodes
-	// are kept for it as they drain.
-	// +kubebuilder:default="10m"
+	// are kept for it as they drain. Unset, it follows the queue's run times.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 10m"
 	// +optional
 	ReserveAfter *metav1.Duration `json:"reserveAfter,omitempty"`
@@ -134,6 +164,52 @@ type QueueSpec struct {
 	Kueue KueueFront `json:"kueue,omitzero"`
 }
 
+// QueueOrder sorts the jobs of one priority.
+// +kubebuilder:validation:Enum=Age;ShortFirst
+type QueueOrder string
+
+// The orders.
+const (
+	OrderAge        QueueOrder = "Age"
+	OrderShortFirst QueueOrder = "ShortFirst"
+)
+
+// FairShare says how a queue's children share.
+type FairShare struct {
+	// HalfLife is how fast past use fades. With 0s only present use counts.
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 24h"
+	// +optional
+	HalfLife *metav1.Duration `json:"halfLife,omitempty"`
+}
+
+// RunTime limits how long jobs run. 0s is no limit.
+type RunTime struct {
+	// Default is the limit of a job that states none.
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 8h"
+	// +optional
+	Default *metav1.Duration `json:"default,omitempty"`
+
+	// Max caps every job's limit.
+	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 72h"
+	// +optional
+	Max *metav1.Duration `json:"max,omitempty"`
+
+	// OnExpiry is Hold, the default, or Requeue, which sends the job to the
+	// back of its queue.
+	// +optional
+	OnExpiry ExpiryPolicy `json:"onExpiry,omitempty"`
+}
+
+// ExpiryPolicy says what becomes of a job that reaches its time limit.
+// +kubebuilder:validation:Enum=Hold;Requeue
+type ExpiryPolicy string
+
+// The expiry policies.
+const (
+	ExpiryHold    ExpiryPolicy = "Hold"
+	ExpiryRequeue ExpiryPolicy = "Requeue"
+)
+
 // KueueFront says which of Kueue's Workloads wait for ready nodes.
 type KueueFront struct {
 	// ClusterQueues are those whose Workloads get quota only once ready nodes
@@ -178,6 +254,13 @@ type Quota struct {
 	// +kubebuilder:validation:XValidation:rule="!string(self).startsWith('-')",message="must not be negative"
 	// +optional
 	Min *resource.Quantity `json:"min,omitempty"`
+
+	// LendingLimit is how much of min others may borrow. The rest is kept free
+	// under the max that a parent has for the same resource.
+	// +kubebuilder:validation:XIntOrString
+	// +kubebuilder:validation:XValidation:rule="!string(self).startsWith('-')",message="must not be negative"
+	// +optional
+	LendingLimit *resource.Quantity `json:"lendingLimit,omitempty"`
 
 	// Max is never exceeded by an admission. Unset means no limit.
 	// +kubebuilder:validation:XIntOrString
@@ -289,11 +372,55 @@ type QueueStatus struct {
 	// +optional
 	Admitted int32 `json:"admitted"`
 
+	// History is what gpugate remembers of this queue's past.
+	// +optional
+	History QueueHistory `json:"history,omitzero"`
+
 	// Conditions are Valid and CanScaleUp.
 	// +listType=map
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}
+
+// QueueHistory changes only when a job starts or ends.
+type QueueHistory struct {
+	// Borrowed is set under a parent that has a halfLife.
+	// +optional
+	Borrowed *PastUse `json:"borrowed,omitempty"`
+
+	// RunTimes has one entry for each group of like jobs, most recent first.
+	// +kubebuilder:validation:MaxItems=64
+	// +listType=atomic
+	// +optional
+	RunTimes []RunTimes `json:"runTimes,omitempty"`
+
+	// All covers all of the queue's jobs.
+	// +optional
+	All RunTimes `json:"all,omitzero"`
+}
+
+// PastUse is a fading average of a number of GPUs.
+type PastUse struct {
+	// At is when the number last changed.
+	At metav1.Time `json:"at"`
+	// Average is the average up to then.
+	Average resource.Quantity `json:"average"`
+	// Current is the number since then.
+	Current resource.Quantity `json:"current"`
+}
+
+// RunTimes sums up how long some jobs ran. Recent ones count most.
+type RunTimes struct {
+	// Key is a hash of the jobs' namespace and size.
+	// +optional
+	Key string `json:"key,omitempty"`
+	// Count is how many jobs there were.
+	Count int32 `json:"count"`
+	// MeanSeconds is their mean run time.
+	MeanSeconds int32 `json:"meanSeconds"`
+	// RMSSeconds is its root mean square.
+	RMSSeconds int32 `json:"rmsSeconds"`
 }
 
 // QueueList is a list of Queues.

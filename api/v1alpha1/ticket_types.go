@@ -20,6 +20,9 @@ import (
 // +kubebuilder:printcolumn:name="Admitted",type=string,JSONPath=`.status.conditions[?(@.type=="Admitted")].status`
 // +kubebuilder:printcolumn:name="Reason",type=string,JSONPath=`.status.conditions[?(@.type=="Admitted")].reason`
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=`.metadata.creationTimestamp`
+// +kubebuilder:printcolumn:name="Position",type=integer,JSONPath=`.status.position`
+// +kubebuilder:printcolumn:name="Likely Start",type=string,JSONPath=`.status.expectedStart.likely`
+// +kubebuilder:printcolumn:name="Latest Start",type=string,JSONPath=`.status.expectedStart.latest`
 // +kubebuilder:printcolumn:name="Message",type=string,JSONPath=`.status.conditions[?(@.type=="Admitted")].message`,priority=1
 type Ticket struct {
 	metav1.TypeMeta   `json:",inline"`
@@ -40,7 +43,7 @@ type TicketSpec struct {
 	Priority int32 `json:"priority"`
 
 	// QueuedAt orders jobs of one priority, earliest first. It is finer than the
-	// job's creation time, and an eviction does not change it.
+	// job's creation time. Of evictions, only one at a time limit changes it.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^[-0-9]{10}T[0-9:]{8}\.[0-9]{6}(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$`
 	// +optional
@@ -69,6 +72,14 @@ type TicketStatus struct {
 	// +listMapKey=type
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
+
+	// Position is the job's place in its Queue, from 1. It is coarse far back.
+	// +optional
+	Position int32 `json:"position,omitempty"`
+
+	// ExpectedStart is when the job should start, as far as that can be known.
+	// +optional
+	ExpectedStart ExpectedStart `json:"expectedStart,omitzero"`
 
 	// Admission is what the job holds. It is set only while the job is admitted.
 	// +optional
@@ -99,6 +110,17 @@ type TicketStatus struct {
 	Evictions *Evictions `json:"evictions,omitempty"`
 }
 
+// ExpectedStart assumes that no later job goes ahead, and that no node fails.
+type ExpectedStart struct {
+	// Likely goes by how long like jobs have run.
+	// +optional
+	Likely *metav1.Time `json:"likely,omitempty"`
+
+	// Latest has every job run to its time limit.
+	// +optional
+	Latest *metav1.Time `json:"latest,omitempty"`
+}
+
 // Admission is a plan: a node for each of a job's pods.
 type Admission struct {
 	// ID tells this admission from the job's earlier ones.
@@ -107,6 +129,10 @@ type Admission struct {
 
 	// AdmittedAt is when the job got its quota.
 	AdmittedAt metav1.Time `json:"admittedAt"`
+
+	// ExpiresAt is when the job reaches its time limit, if it has one.
+	// +optional
+	ExpiresAt *metav1.Time `json:"expiresAt,omitempty"`
 
 	// Cluster is the WorkerCluster that runs the job and has the nodes below, or
 	// empty for this cluster.

@@ -226,6 +226,8 @@ func (w *jobWriter) step(ctx context.Context, r *record, intent engine.Intent) e
 		err = w.jobs.Suspend(ctx, job)
 	case step == engine.AddHold:
 		err = w.jobs.Annotate(ctx, job, v1alpha1.AnnotationHold, new(v1alpha1.HoldSuspended))
+	case step == engine.HoldAtLimit:
+		err = w.jobs.Annotate(ctx, job, v1alpha1.AnnotationHold, new(v1alpha1.HoldTimeLimit))
 	case step == engine.DropHold:
 		err = w.jobs.Annotate(ctx, job, v1alpha1.AnnotationHold, nil)
 	}

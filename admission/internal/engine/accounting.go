@@ -74,6 +74,7 @@ func (s *state) book(job *jobState, charge *quota.Charge, leaving bool) {
 	// Only a preemptor counts on jobs that are leaving.
 	s.trigger.wakeIf(include(s.jobs.leaving, job, leaving) && s.tree.HasPreemption())
 	include(s.jobs.offered, job, job.isOffered())
+	include(s.jobs.limited, job, !job.endsBy().IsZero())
 	// The queue of a job cannot change while it is admitted, but may as soon as it is not.
 	if job.admission != nil {
 		index(s.jobs.admitted, job.admission.path[0], job, job.isAdmitted())

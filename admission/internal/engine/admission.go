@@ -34,6 +34,8 @@ type admission struct {
 	// missingSince is since when pods have been missing, and podFailures counts those that failed.
 	missingSince time.Time
 	podFailures  int
+	// warned is true once the job was told that its time limit is near.
+	warned bool
 	// cycle is the one that last gave the job assignments.
 	cycle uint64
 	// withdrawn are the signals that the job was part of.
@@ -96,14 +98,6 @@ func (job *jobState) evict(eviction ticket.Eviction) {
 	job.lacksCapacity = true
 }
 
-// endsBy returns when an admitted job must have ended, or zero if it has no deadline.
-func (job *jobState) endsBy() time.Time {
-	if !job.isAdmitted() || job.object == nil || job.object.Deadline == 0 {
-		return time.Time{}
-	}
-	return job.ticket.Status().Admission.AdmittedAt.Add(job.object.Deadline)
-}
-
 // syncAdmission ends an admission if the job or its queue asks for that, and otherwise
 // keeps its priority up to date.
 func (s *state) syncAdmission(job *jobState) {
@@ -112,14 +106,17 @@ func (s *state) syncAdmission(job *jobState) {
 	if path := s.tree.Resolve(job.admission.path); len(path) > 0 {
 		drained = path[0].StoppedBy(v1alpha1.StopHoldAndDrain)
 	}
+	if object == nil || object.Finished || object.Annotations[v1alpha1.AnnotationHold] == v1alpha1.HoldTimeLimit {
+		s.recordRun(job)
+	}
 	switch {
 	case object == nil:
 		job.revoke()
 	case object.Finished:
 		job.revoke()
 		job.ticket.SetCondition(v1alpha1.ConditionAdmitted, metav1.ConditionFalse, v1alpha1.ReasonFinished, finishedMessage)
-	case holdOn(object) != "":
-		job.evict(ticket.Eviction{Reason: v1alpha1.ReasonOnHold, Message: holdOn(object)})
+	case holdOn(object) != nil:
+		job.evict(ticket.Eviction{Reason: holdOn(object).reason, Message: holdOn(object).message})
 	case drained != nil:
 		job.evict(ticket.Eviction{Reason: v1alpha1.ReasonOnHold, Message: stopMessage(drained)})
 	case object.Admission != job.ticket.Status().Admission.ID && job.wasEditedSincePlanned():

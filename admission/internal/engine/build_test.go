@@ -28,6 +28,7 @@ type queueOption func(*v1alpha1.QueueSpec)
 func queue(name string, options ...queueOption) *v1alpha1.Queue {
 	q := fixture.Queue(name, gpuQuota("gpus"))
 	q.Spec.ScaleUp.Method, q.Spec.AllowPriorityAnnotation = v1alpha1.ScaleUpNone, true
+	q.Spec.ReserveAfter = duration(10 * time.Minute)
 	for _, option := range options {
 		option(&q.Spec)
 	}

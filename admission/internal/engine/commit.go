@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/klog/v2"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
@@ -66,6 +67,9 @@ func (c *cycle) noteEffects(r *request, o *outcome) {
 	if next.holds || next.scalesUp || next.reserves || o.action == admit {
 		clear(c.misfits)
 	}
+	if o.action == admit || o.action == preempt {
+		c.deadlines = nil
+	}
 
 	var placeholders int
 	if o.scaleUp != nil {
@@ -88,7 +92,12 @@ func (c *cycle) askForDryRuns(r *request, o *outcome) {
 func (c *cycle) admit(r *request, planned []placement.Assignment) {
 	job := r.job
 	if !job.isAdmitted() {
-		job.admit(r.queue.PathNames(), v1alpha1.Admission{}, fmt.Sprintf("queue %s admitted %s", r.queue.Name, describeAssignments(planned)), c.now)
+		var record v1alpha1.Admission
+		if r.limit > 0 {
+			record.ExpiresAt = new(metav1.NewTime(c.now.Add(r.limit)))
+		}
+		job.devices = r.likely(allPods).Devices()
+		job.admit(r.queue.PathNames(), record, fmt.Sprintf("queue %s admitted %s", r.queue.Name, describeAssignments(planned)), c.now)
 	}
 	a := job.admission
 	a.progressAt = c.now
@@ -121,14 +130,12 @@ func (c *cycle) evictVictims(r *request, victims []*jobState) {
 
 // hold keeps nodes and quota from the jobs behind, without taking either. The charge may be nil.
 func (c *cycle) hold(job *jobState, assignments []placement.Assignment, charge *quota.Charge) {
-	for _, kept := range []capacity{c.present, c.future} {
-		kept.view.Hold(job.uid, assignments)
-		kept.ledger.Add(charge)
-	}
+	c.present.hold(job.uid, assignments, charge)
+	c.future.hold(job.uid, assignments, charge)
 }
 
 func (c *cycle) addReservation(r *request, reserved *reservation) {
-	c.hold(r.job, reserved.drained.assignments, nil)
+	c.hold(r.job, reserved.assignments, nil)
 	c.present.ledger.Keep(reserved.quota)
 	c.future.ledger.Keep(reserved.quota)
 	c.reservations = append(c.reservations, reserved)
@@ -155,7 +162,6 @@ func (c *cycle) leaveWaiting(r *request, o *outcome) {
 		job.ticket.EndAttempt()
 	}
 
-	progress := c.progressOf(r.queue.Name)
 	switch {
 	case job.phase() == recovering:
 		if deadline := job.ticket.Status().Admission.RecoveringSince.Add(r.timeouts.recovery); c.now.Before(deadline) {
@@ -165,7 +171,13 @@ func (c *cycle) leaveWaiting(r *request, o *outcome) {
 			c.jobs.resync(job)
 		}
 	case job.isAdmitted(), o.action == reject, o.action == evaluated:
-	case r.queue.Spec.Policy == v1alpha1.PolicyBlock && progress.blocked == "":
-		progress.blocked = "job " + job.name() + " is ahead of it and cannot run yet, and the queue's policy is Block"
+	default:
+		c.blockIfStrict(r)
+	}
+}
+
+func (c *cycle) blockIfStrict(r *request) {
+	if progress := c.progressOf(r.queue.Name); r.queue.Spec.Policy == v1alpha1.PolicyBlock && progress.blocked == "" {
+		progress.blocked = "job " + r.job.name() + " is ahead of it and cannot run yet, and the queue's policy is Block"
 	}
 }

@@ -20,6 +20,10 @@ type cycle struct {
 	future       capacity
 	growth       *growth
 	reservations []*reservation
+	// deadlines is nil until it is needed.
+	deadlines *deadlines
+	// isForecast is true for a cycle that has yet to come, in which nothing is bought or evicted.
+	isForecast bool
 	// holders counts the jobs that something is kept for.
 	holders int
 	queues  map[string]*queueProgress
@@ -71,7 +75,7 @@ func (c *cycle) run(modes ...cycleMode) {
 	if classes > 0 {
 		c.assumeBootingNodes()
 	}
-	for round := c.pending.NewRound(c.tree, c.future.ledger, c.wantedBy); !round.Done(); {
+	for round := c.pending.NewRound(c.tree, c.judge); !round.Done(); {
 		round.Advance(c.takeTurn(round))
 	}
 
@@ -115,6 +119,7 @@ func (c *cycle) decide(round *round) (forClass bool) {
 		c.commit(r, o)
 		o = c.plan(r)
 	}
+	c.letBackfill(round, r, o)
 
 	// Messages describe the cluster as the plan saw it, so they go before the commit.
 	staleMessage := !c.tell(job, &class.State, o)
@@ -177,6 +182,11 @@ func (c *cycle) requestOf(job *jobState) *request {
 		c.guard(job, func() { progress.next = c.newRequest(job, queue) })
 	}
 	return progress.next
+}
+
+// judge returns the standing of a queue among its siblings.
+func (c *cycle) judge(queue *quota.Queue, next *jobState) quota.Standing {
+	return c.future.ledger.Standing(queue, c.wantedBy(next), c.histories.pastUse(queue, c.now))
 }
 
 // wantedBy estimates the charge of the job at the head of its queue.

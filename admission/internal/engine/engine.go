@@ -40,11 +40,14 @@ type Options struct {
 	AnswerTimeout time.Duration
 	// MessageInterval is the least time between updates to a message whose reason stays the same.
 	MessageInterval time.Duration
+	// ForecastInterval is the least time between updates to positions and expected starts. Zero is for none.
+	ForecastInterval time.Duration
 }
 
-// DefaultOptions are the controller's defaults. New uses them for durations that are zero.
+// DefaultOptions are the controller's defaults. New uses them for most durations that are zero.
 var DefaultOptions = Options{
 	MaxPlaceholders: 1000, BindBackoff: time.Minute, ScaleUpBackoff: time.Minute, AnswerTimeout: 15 * time.Second, MessageInterval: time.Second,
+	ForecastInterval: 2 * time.Second,
 }
 
 // Engine holds all admission state. It is not safe for concurrent use.
@@ -53,6 +56,8 @@ type Engine struct {
 	local  *localMode
 	kueue  *kueueMode
 	remote *remoteMode
+
+	forecaster *forecaster
 
 	// arrivals are the jobs that may need a Ticket.
 	arrivals []*jobState
@@ -72,7 +77,7 @@ func New(options Options) *Engine {
 	options.MessageInterval = cmp.Or(options.MessageInterval, DefaultOptions.MessageInterval)
 	s := newState(options)
 	local := newLocalMode(s)
-	return &Engine{state: s, local: local, kueue: newKueueMode(s), remote: newRemoteMode(s, local), census: census{}, treeStale: true}
+	return &Engine{state: s, local: local, kueue: newKueueMode(s), remote: newRemoteMode(s, local), forecaster: &forecaster{state: s}, census: census{}, treeStale: true}
 }
 
 // Decide acts on everything that was set or deleted since the last call. The first
@@ -83,6 +88,7 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 	s.now = now
 	s.tickets.Now = now
 	s.out = Output{}
+	s.logger = klog.FromContext(ctx)
 
 	e.refreshDerived()
 	e.createTickets()
@@ -92,11 +98,14 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 	if !e.warm {
 		return Output{DryRuns: s.shapes.takeDryRuns()}
 	}
-	if s.trigger.isDue(now) {
+	isBusy := s.trigger.isDue(now)
+	if isBusy {
 		newCycle(ctx, s).run(s.observed.gaps, e.kueue, e.remote)
 		e.syncJobs()
 	}
-	e.writeIntents(klog.FromContext(ctx))
+	s.histories.recordUse(s.tree, s.ledger, now)
+	forecastAt := e.forecaster.refresh(ctx, isBusy)
+	e.writeIntents(s.logger)
 
 	out := s.out
 	out.Ready = true
@@ -104,7 +113,7 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 	out.Orders = e.remote.takeOrders()
 	out.Outsiders = e.kueue.workloads.takeOutsiders()
 	out.Changed = out.Changed || e.statusSeen
-	out.Next = earliest(s.trigger.next(now), s.jobs.timers.next())
+	out.Next = earliest(earliest(s.trigger.next(now), s.jobs.timers.next()), forecastAt)
 	e.statusSeen = false
 	return out
 }
@@ -206,11 +215,13 @@ func (e *Engine) sync(job *jobState) {
 func (e *Engine) writeIntents(logger klog.Logger) {
 	s := e.state
 	changed := sets.New[*jobState]()
-	for _, t := range s.tickets.TakeChanged() {
+	for _, t := range s.tickets.Changed() {
 		if job := s.jobs.byUID[t.JobRef().UID]; job != nil && job.ticket == t {
 			changed.Insert(job)
+			e.forecaster.setPosition(job)
 		}
 	}
+	s.tickets.ClearChanged()
 	for _, job := range inOrder(maps.Keys(changed)) {
 		e.census.count(job)
 		// A Ticket is first written with its verdict, which saves a write.

@@ -37,7 +37,10 @@ func (e *Engine) observe(obj runtime.Object, exists bool) {
 			e.adoptTicket(obj)
 		}
 		return
-	case *v1alpha1.Queue, *v1alpha1.GPUPool:
+	case *v1alpha1.Queue:
+		s.histories.observe(obj, exists)
+		e.statusSeen = true
+	case *v1alpha1.GPUPool:
 		e.statusSeen = true
 	case *resourcev1.ResourceClaim:
 		// The pods that use the claim may have settled with it.

@@ -46,8 +46,11 @@ type jobState struct {
 	step        Step
 	stepVersion string
 
-	// standing is as of when the job was last queued.
+	// standing and limit are as of when the job was last queued.
 	standing standing
+	limit    time.Duration
+	// devices are what the job asks for, in thousandths, as far as that has been needed.
+	devices int64
 	// effects and drained are from the job's last outcome.
 	effects effects
 	drained *drainedFit

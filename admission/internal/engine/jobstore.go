@@ -21,6 +21,8 @@ type jobStore struct {
 	// unbound jobs are admitted, and have pods to bind. The capacity of leaving jobs is about
 	// to be free. offered jobs hold quota for a worker that has not admitted them.
 	unbound, leaving, offered sets.Set[*jobState]
+	// limited jobs are admitted, and have a time limit.
+	limited sets.Set[*jobState]
 
 	unsynced sets.Set[*jobState]
 	timers   timers
@@ -35,6 +37,7 @@ func newJobStore() *jobStore {
 		unbound:  sets.New[*jobState](),
 		leaving:  sets.New[*jobState](),
 		offered:  sets.New[*jobState](),
+		limited:  sets.New[*jobState](),
 		unsynced: sets.New[*jobState](),
 	}
 }

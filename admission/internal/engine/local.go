@@ -53,6 +53,9 @@ func (m *localMode) sync(job *jobState) {
 	if job.isAdmitted() {
 		m.syncAdmitted(job)
 	}
+	if job.isAdmitted() {
+		m.enforceTimeLimit(job)
+	}
 	m.dropRevokedAdmission(job)
 	if job.endedAt.IsZero() && job.leavesPodsBehind() {
 		job.endedAt = m.now

@@ -140,7 +140,7 @@ func (o *observed) priorityOf(job *jobs.Job, queue *quota.Queue) (int32, error) 
 		if err != nil {
 			return 0, fmt.Errorf("the annotation %s is %q, which is not a 32-bit integer", v1alpha1.AnnotationPriority, text)
 		}
-		return int32(priority), nil
+		return min(int32(priority), queue.MaxPriority()), nil
 	}
 	class := o.priorityClassOf(job)
 	switch {

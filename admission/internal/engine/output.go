@@ -64,6 +64,8 @@ const (
 	// AddHold records that someone else suspended the job, and DropHold that they resumed it.
 	AddHold
 	DropHold
+	// HoldAtLimit puts a job on hold that has reached its time limit.
+	HoldAtLimit
 )
 
 // Event is an event on a job.

@@ -4,22 +4,20 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
-
-	"k8s.io/klog/v2"
 )
 
 var errPanicked = errors.New("gpugate failed while it read the job's pods")
 
 // guard runs part of a job's planning. If that panics, the job is invalid until it is
 // changed, and every other job goes on.
-func (c *cycle) guard(job *jobState, work func()) {
+func (s *state) guard(job *jobState, work func()) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			problem := fmt.Errorf("%.500v", cause)
-			klog.FromContext(c.ctx).Error(problem, "Panic while planning a job", "job", job.name(), "stack", string(debug.Stack()))
+			s.logger.Error(problem, "Panic while planning a job", "job", job.name(), "stack", string(debug.Stack()))
 			job.panicked = "gpugate failed while it planned the job, which is a bug: " + problem.Error()
-			c.jobs.resync(job)
-			c.out.Panics++
+			s.jobs.resync(job)
+			s.out.Panics++
 		}
 	}()
 	work()

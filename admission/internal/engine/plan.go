@@ -49,7 +49,9 @@ func (c *cycle) plan(r *request) *outcome {
 func (p *planner) plan() *outcome {
 	o := p.job.mode.plan(p)
 	o = p.evaluate(o)
-	o = p.deferIfNotReady(o)
+	if !p.cycle.isForecast {
+		o = p.deferIfNotReady(o)
+	}
 	o.reservation = p.planReservation(o)
 
 	o.retryAt = p.clock.next
@@ -99,7 +101,7 @@ func awaitDryRun() *outcome {
 // make it fit: wait for pods that are leaving, grow a pool, preempt, or ask the
 // autoscaler for whatever it can find.
 func (p *planner) findCapacity() *outcome {
-	scopes, now := p.scopes(), search{capacity: p.available()}
+	scopes, now := p.scopes(), search{capacity: p.available(p.limit)}
 	assignments, misfit := p.fit(now, scopes)
 	switch {
 	case misfit == nil:
@@ -110,7 +112,7 @@ func (p *planner) findCapacity() *outcome {
 		o.misfit = misfit
 		o.starves = !misfit.isFinal()
 		return o
-	case misfit.isFinal():
+	case misfit.isFinal(), p.cycle.isForecast:
 		return misfit.outcome()
 	}
 
@@ -126,7 +128,7 @@ func (p *planner) findCapacity() *outcome {
 		return o
 	}
 	// With no pools listed, spanning them is better than waiting for ever.
-	if !misfit.beyondQuota && len(scopes) > 1 && len(p.queue.Spec.Pools) == 0 {
+	if !misfit.beyondQuota && len(scopes) > 1 && len(p.queue.Spec.Pools) == 0 && !p.maySpanPools() {
 		if spanning, still := p.fit(now, anyNode); still == nil {
 			return admitOn(spanning)
 		}
@@ -146,7 +148,7 @@ func admitOn(assignments []placement.Assignment) *outcome {
 
 func (p *planner) noFit(misfit *fitError) *outcome {
 	if kept := p.cycle.reservations; len(kept) > 0 {
-		misfit.remark("room is kept for job %s, which has waited longer than reserveAfter", kept[0].job.name())
+		misfit.remark("room is kept for job %s, %s", kept[0].job.name(), kept[0].why)
 	}
 	return misfit.outcome()
 }

@@ -71,7 +71,7 @@ func (p preemptor) candidates(ledger *quota.Ledger, leaving []*jobState) (borrow
 		ledger.Remove(job.charge)
 	}
 	wanted := p.likely(fewestPods)
-	if !ledger.Standing(p.queue.Guarantor(), wanted).Within {
+	if !ledger.Within(p.queue.Guarantor(), wanted) {
 		return nil, own
 	}
 	staying := p.stayingLedger()

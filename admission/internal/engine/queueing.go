@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/admission/internal/pending"
+	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
@@ -49,7 +50,7 @@ func (s *state) standingOf(job *jobState) standing {
 	return st
 }
 
-// classKey covers all that a job's outcome depends on, except its priority.
+// classKey covers all that a job's outcome depends on, except its priority and its time limit.
 func classKey(job *jobState, st standing) string {
 	object := job.object
 	var key strings.Builder
@@ -64,7 +65,6 @@ func classKey(job *jobState, st standing) string {
 	for _, annotation := range []string{v1alpha1.AnnotationMinPods, v1alpha1.AnnotationRequireSame, v1alpha1.AnnotationPreferSame} {
 		key.WriteString(object.Annotations[annotation] + "\n")
 	}
-	key.WriteString(object.Deadline.String())
 	if st.unique {
 		key.WriteString("\n" + string(job.uid) + "/" + strconv.Itoa(int(job.evaluation())))
 	}
@@ -75,14 +75,16 @@ func classKey(job *jobState, st standing) string {
 // modeKey is whatever else its mode's plan depends on.
 func (s *state) enqueue(job *jobState, modeKey string) {
 	job.standing = s.standingOf(job)
+	queue := s.tree.Queue(job.ticket.Queue())
+	limit := limitOf(job.object, queue)
 	at := pending.Position{
 		Queue:      job.ticket.Queue(),
 		Class:      classKey(job, job.standing) + modeKey,
-		Rank:       pending.Rank{Urgency: job.standing.urgency, Priority: job.ticket.Priority(), QueuedAt: job.ticket.QueuedAt(), UID: job.uid},
+		Rank:       pending.Rank{Urgency: job.standing.urgency, Priority: job.ticket.Priority(), Size: s.sizeOf(job, queue), QueuedAt: job.ticket.QueuedAt(), UID: job.uid},
 		Nomination: job.standing.nomination,
 	}
 	before, old := s.pending.Get(job)
-	if old != nil && before == at {
+	if old != nil && before == at && limit == job.limit {
 		return
 	}
 	if old != nil {
@@ -91,12 +93,30 @@ func (s *state) enqueue(job *jobState, modeKey string) {
 		s.trigger.wakeIf(job.effects != effects{})
 	}
 	job.drained = nil
+	job.limit = limit
 	class := &s.pending.Put(job, at).State
+	if limit > 0 && s.hadHolders {
+		// Unlike those ahead of it, the job may end before reserved nodes are needed.
+		class.sleep = nil
+	}
 	if class.untold == nil {
 		class.untold = sets.New[*jobState]()
 	}
 	class.untold.Insert(job)
 	s.trigger.runCycle()
+}
+
+// sizeOf returns what ShortFirst orders a job by. It is zero for one that goes by its age.
+func (s *state) sizeOf(job *jobState, queue *quota.Queue) float64 {
+	if queue.Spec.Order != v1alpha1.OrderShortFirst || job.isAdmitted() || job.clock.hasPassed(job.ticket.WaitingSince().Add(s.histories.reserveAfter(queue))) {
+		return 0
+	}
+	s.guard(job, func() { job.devices = s.newRequest(job, queue).likely(allPods).Devices() })
+	runTime := limitOf(job.object, queue)
+	if runTime == 0 {
+		runTime = s.histories.expectedRunTime(queue, job)
+	}
+	return float64(max(1, job.devices)) * runTime.Seconds()
 }
 
 // dequeue also ends whatever was being done to make capacity for the job.
@@ -115,6 +135,7 @@ func (s *state) dequeue(job *jobState) {
 		job.ticket.SetReserving(false)
 		job.ticket.SetPreempting(false)
 		job.ticket.EndAttempt()
+		job.ticket.RemoveForecast()
 	}
 }
 

@@ -122,6 +122,10 @@ func (e *Engine) reportQueue(queue *quota.Queue, unbound, offered *quota.Ledger)
 			r.Status.AwaitingNodes[q.Name] = q.Quantity(awaiting)
 		}
 	}
+	r.Status.History = v1alpha1.QueueHistory(*e.state.histories.of(queue))
+	if queue.HalfLife() == 0 {
+		r.Status.History.Borrowed = nil
+	}
 	r.Status.Conditions = e.withConditions(object.Status.Conditions, object.Generation, e.validity(queue), e.canScaleUp(queue))
 	return r
 }

@@ -18,6 +18,8 @@ type request struct {
 	queue *quota.Queue
 	terms
 	timeouts timeouts
+	// limit is how long the job may run, or zero.
+	limit time.Duration
 
 	podSets []placement.PodSet
 	// needs and shapes are in the order of podSets.
@@ -31,7 +33,7 @@ type request struct {
 
 // newRequest prepares a job that is valid.
 func (s *state) newRequest(job *jobState, queue *quota.Queue) *request {
-	r := &request{job: job, queue: queue, timeouts: timeoutsOf(queue.Spec)}
+	r := &request{job: job, queue: queue, timeouts: timeoutsOf(queue.Spec), limit: limitOf(job.object, queue)}
 	r.terms, _ = termsOf(job.object)
 	needsOf := s.observed.cluster.Needs
 	if !job.mode.placesPods() {
@@ -147,5 +149,8 @@ func (r *request) emptyCharge() *quota.Charge {
 func (r *request) scaleUpMethod() v1alpha1.ScaleUpMethod {
 	return cmp.Or(r.queue.Spec.ScaleUp.Method, v1alpha1.ScaleUpPlaceholders)
 }
+
+// maySpanPools reports whether the job's pods need not be in one pool.
+func (r *request) maySpanPools() bool { return r.queue.Spec.SpanPools || r.minPods > 0 }
 
 func (r *request) sameLabel() string { return cmp.Or(r.requireSame, r.preferSame) }

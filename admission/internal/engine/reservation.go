@@ -17,15 +17,17 @@ const shortLimit = 10 * time.Minute
 
 // reservation keeps nodes for a job as they drain.
 type reservation struct {
-	job     *jobState
-	drained *drainedFit
+	job         *jobState
+	assignments []placement.Assignment
 	// wanted is what the job would be charged, and quota is what of that would still be
-	// lacking once the jobs on its nodes have ended.
+	// lacking once the jobs in its way have ended.
 	wanted *quota.Charge
 	quota  quota.Amounts
 	// freeAt is the last deadline of those jobs, and openEnded is true if one has none.
 	freeAt    time.Time
 	openEnded bool
+	// why completes the sentence that tells other jobs about it.
+	why string
 }
 
 // drainedFit is where a job would go once all jobs that can be expected to end have. If it
@@ -40,12 +42,17 @@ type drainedFit struct {
 	behindHolder bool
 }
 
-// planReservation returns a reservation for the first job of a queue that has starved
-// for long enough, and otherwise nil.
+// planReservation returns a reservation for the first job of a queue that lacks capacity: at once
+// if limits say when it will have that, and otherwise once it starves. It may return nil.
 func (p *planner) planReservation(o *outcome) *reservation {
 	c := p.cycle
-	if !o.starves || p.job.isAdmitted() || c.progressOf(p.queue.Name).hasReservation ||
-		!p.clock.hasPassed(p.job.ticket.WaitingSince().Add(p.timeouts.reserveAfter)) {
+	if !o.starves || p.job.isAdmitted() || c.progressOf(p.queue.Name).hasReservation {
+		return nil
+	}
+	if r := p.reserveByDeadlines(); r != nil {
+		return r
+	}
+	if !p.clock.hasPassed(p.job.ticket.WaitingSince().Add(c.histories.reserveAfter(p.queue))) {
 		return nil
 	}
 	o.drained = p.fitDrained()
@@ -53,7 +60,8 @@ func (p *planner) planReservation(o *outcome) *reservation {
 		return nil
 	}
 
-	r := &reservation{job: p.job, drained: o.drained, wanted: c.chargeOf(p.request, o.drained.assignments)}
+	r := &reservation{job: p.job, assignments: o.drained.assignments, why: "which has waited longer than reserveAfter"}
+	r.wanted = c.chargeOf(p.request, r.assignments)
 	blockers := sets.New[*jobState]()
 	for _, assignment := range o.drained.assignments {
 		maps.Copy(blockers, c.jobs.byNode[assignment.Node])
@@ -96,14 +104,13 @@ func (p *planner) fitDrained() *drainedFit {
 
 // yieldsTo reports whether a job may use what is reserved: it is within its guarantee and
 // the other would borrow, or it will not delay the other by much.
-func (r *reservation) yieldsTo(p *planner, wanted *quota.Charge) bool {
-	limit := p.job.object.Deadline
+func (r *reservation) yieldsTo(p *planner, wanted *quota.Charge, limit time.Duration) bool {
 	isShort := limit > 0 && (!p.clock.now.Add(limit).After(r.freeAt) || r.openEnded && limit <= shortLimit)
 	return isShort || p.cycle.ledger.Outranks(wanted, r.wanted)
 }
 
-// available returns the capacity that the job may be admitted into.
-func (p *planner) available() capacity {
+// available returns the capacity that the job may be admitted into, if it has that time limit.
+func (p *planner) available(limit time.Duration) capacity {
 	c := p.cycle
 	if p.job.isAdmitted() {
 		ledger := c.present.ledger.Fork()
@@ -116,7 +123,7 @@ func (p *planner) available() capacity {
 	ledger, yielding := c.present.ledger.Fork(), sets.New[types.UID]()
 	wanted := p.likely(fewestPods)
 	for _, r := range c.reservations {
-		if r.yieldsTo(p, wanted) {
+		if r.yieldsTo(p, wanted, limit) {
 			yielding.Insert(r.job.uid)
 			ledger.Release(r.quota)
 		}

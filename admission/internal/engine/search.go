@@ -24,13 +24,29 @@ type capacity struct {
 
 // without returns the capacity as it will be once the given jobs have left.
 func (c capacity) without(gone []*jobState) capacity {
-	uids := make(sets.Set[types.UID], len(gone))
+	departures := make([]departure, len(gone))
+	for i, job := range gone {
+		departures[i] = departure{owner: job.uid, charge: job.charge}
+	}
+	return c.after(departures)
+}
+
+func (c capacity) after(departures []departure) capacity {
+	uids := make(sets.Set[types.UID], len(departures))
 	ledger := c.ledger.Fork()
-	for _, job := range gone {
-		uids.Insert(job.uid)
-		ledger.Remove(job.charge)
+	for _, d := range departures {
+		uids.Insert(d.owner)
+		ledger.Remove(d.charge)
 	}
 	return capacity{c.view.Without(uids.Has), ledger}
+}
+
+func (c capacity) fork() capacity { return capacity{c.view.Fork(), c.ledger.Fork()} }
+
+// hold counts assignments and their charge, which may be nil, as taken.
+func (c capacity) hold(owner types.UID, assignments []placement.Assignment, charge *quota.Charge) {
+	c.view.Hold(owner, assignments)
+	c.ledger.Add(charge)
 }
 
 // search is one way to look for assignments.
@@ -68,12 +84,14 @@ type scope struct {
 	pool *scaleup.Pool
 	// orUnpooled adds the nodes that are in no pool.
 	orUnpooled bool
+	// anyOf, if set in place of pool, is a queue whose pools may all be used at once.
+	anyOf *quota.Queue
 }
 
 var anyNode = []scope{{}}
 
 // scopes returns where the job may go, best first. A gang stays in one pool, since
-// pools differ in hardware and network.
+// pools differ in hardware and network. A job that may span them does so if no single one has room.
 func (p *planner) scopes() []scope {
 	var scopes []scope
 	pools, listed := p.cycle.pools, p.queue.Spec.Pools
@@ -94,10 +112,17 @@ func (p *planner) scopes() []scope {
 	isHome := func(s scope) bool {
 		return slices.ContainsFunc(p.job.nodes, func(node string) bool { return scaleup.Selects(s.pool.Spec, p.cycle.observed.labelsOfNode(node)) })
 	}
-	if home := slices.IndexFunc(scopes, isHome); home >= 0 && p.job.isAdmitted() {
+	home := slices.IndexFunc(scopes, isHome)
+	switch {
+	case len(scopes) > 1 && p.maySpanPools() && len(listed) > 0:
+		return append(scopes, scope{anyOf: p.queue})
+	case len(scopes) > 1 && p.maySpanPools():
+		return append(scopes, anyNode...)
+	case home >= 0 && p.job.isAdmitted():
 		return scopes[home : home+1]
+	default:
+		return scopes
 	}
-	return scopes
 }
 
 // fit finds assignments within the quota, or says why there are none.
@@ -138,6 +163,11 @@ func (p *planner) overQuota(q *quota.Quota, ledger *quota.Ledger) *fitError {
 	used, booked := p.cycle.ledger.Used(q), ledger.Used(q)
 	message := func() string {
 		text := fmt.Sprintf("quota %s of queue %s has no room: %s of %s are in use", q.Name, q.Queue.Name, q.Format(used), q.Format(q.Max))
+		if unlent := ledger.Unlent(q, p.queue.Path); unlent > 0 {
+			text += fmt.Sprintf(", %s are kept by other queues' lendingLimit", q.Format(unlent))
+			booked += unlent
+			used += unlent
+		}
 		if booked > used {
 			text += fmt.Sprintf(", and %s are %s", q.Format(booked-used), p.describeHolders(q))
 		}
@@ -273,7 +303,7 @@ func (p *planner) homeDomain() string {
 
 // eligibility returns nil if every node is eligible.
 func (p *planner) eligibility(s search, sc scope) func(*corev1.Node, placement.Tier, *placement.Pod) string {
-	if sc.pool == nil && s.guarantor == nil && s.upTo == placement.Usable {
+	if sc == (scope{}) && s.guarantor == nil && s.upTo == placement.Usable {
 		return nil
 	}
 	anyAccelerator := p.wantsAnyAccelerator()
@@ -289,9 +319,16 @@ func (p *planner) eligibility(s search, sc scope) func(*corev1.Node, placement.T
 			return ""
 		case sc.pool != nil && !inPool && (!sc.orUnpooled || p.cycle.pools.isPooled(node)):
 			return "are outside pool " + sc.pool.Name
+		case sc.anyOf != nil && !slices.ContainsFunc(sc.anyOf.Spec.Pools, func(name string) bool { return p.isInPool(node, name) }):
+			return "are outside the queue's pools"
 		case s.guarantor != nil && !s.guarantor.Guarantees(node.Labels):
 			return "are not covered by the queue's guarantee"
 		}
 		return ""
 	}
+}
+
+func (p *planner) isInPool(node *corev1.Node, name string) bool {
+	pool := p.cycle.pools.get(name)
+	return pool != nil && scaleup.Selects(pool.Spec, node.Labels)
 }

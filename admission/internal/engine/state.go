@@ -3,6 +3,8 @@ package engine
 import (
 	"time"
 
+	"k8s.io/klog/v2"
+
 	"github.com/gpugate/gpugate/admission/internal/pending"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
@@ -14,14 +16,16 @@ import (
 type state struct {
 	options Options
 	// now is the time that the current call of Decide was given, and out is its result so far.
-	now time.Time
-	out Output
+	now    time.Time
+	out    Output
+	logger klog.Logger
 
-	observed *observed
-	tree     *quota.Tree
-	ledger   *quota.Ledger
-	pools    *poolState
-	shapes   *shapeCache
+	observed  *observed
+	tree      *quota.Tree
+	ledger    *quota.Ledger
+	histories histories
+	pools     *poolState
+	shapes    *shapeCache
 
 	jobs    *jobStore
 	tickets *ticket.Tracker
@@ -34,14 +38,15 @@ type state struct {
 
 func newState(options Options) *state {
 	return &state{
-		options:  options,
-		observed: newObserved(options.Features),
-		pools:    newPoolState(options.MaxPlaceholders),
-		budget:   newSearchBudget(),
-		shapes:   newShapeCache(),
-		jobs:     newJobStore(),
-		tickets:  &ticket.Tracker{},
-		pending:  pending.NewQueues[*jobState, classState](),
+		options:   options,
+		observed:  newObserved(options.Features),
+		pools:     newPoolState(options.MaxPlaceholders),
+		histories: histories{},
+		budget:    newSearchBudget(),
+		shapes:    newShapeCache(),
+		jobs:      newJobStore(),
+		tickets:   &ticket.Tracker{},
+		pending:   pending.NewQueues[*jobState, classState](),
 	}
 }
 

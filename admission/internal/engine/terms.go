@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -39,7 +40,10 @@ func termsOf(job *jobs.Job) (terms, error) {
 		}
 		t.minPods = count
 	}
-	var err error
+	_, err := runTimeIn(job)
+	if err != nil {
+		return terms{}, err
+	}
 	if t.requireSame, err = labelKeyIn(job, v1alpha1.AnnotationRequireSame); err != nil {
 		return terms{}, err
 	}
@@ -47,6 +51,18 @@ func termsOf(job *jobs.Job) (terms, error) {
 		return terms{}, err
 	}
 	return t, nil
+}
+
+func runTimeIn(job *jobs.Job) (time.Duration, error) {
+	text, ok := job.Annotations[v1alpha1.AnnotationRunTime]
+	if !ok {
+		return 0, nil
+	}
+	limit, err := time.ParseDuration(strings.TrimSpace(text))
+	if err != nil || limit < time.Second {
+		return 0, fmt.Errorf("the annotation %s is %q, which is not a time limit such as 90s, 30m or 48h", v1alpha1.AnnotationRunTime, text)
+	}
+	return limit, nil
 }
 
 func labelKeyIn(job *jobs.Job, annotation string) (string, error) {

@@ -81,7 +81,7 @@ func (t timers) next() time.Time {
 // timeouts are a queue's durations. The API server fills in defaults, but a queue
 // may come from a file, or be deleted under its running jobs.
 type timeouts struct {
-	bind, recovery, reserveAfter, scaleUp, minRunTime time.Duration
+	bind, recovery, scaleUp, minRunTime time.Duration
 }
 
 func timeoutsOf(spec *v1alpha1.QueueSpec) timeouts {
@@ -92,11 +92,10 @@ func timeoutsOf(spec *v1alpha1.QueueSpec) timeouts {
 		return d.Duration
 	}
 	return timeouts{
-		bind:         or(spec.BindTimeout, 2*time.Minute),
-		recovery:     or(spec.RecoveryTimeout, 0),
-		reserveAfter: or(spec.ReserveAfter, 10*time.Minute),
-		scaleUp:      or(spec.ScaleUp.Timeout, 20*time.Minute),
-		minRunTime:   or(spec.Preemption.MinRunTime, 0),
+		bind:       or(spec.BindTimeout, 2*time.Minute),
+		recovery:   or(spec.RecoveryTimeout, 0),
+		scaleUp:    or(spec.ScaleUp.Timeout, 20*time.Minute),
+		minRunTime: or(spec.Preemption.MinRunTime, 0),
 	}
 }
 

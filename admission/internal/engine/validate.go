@@ -52,10 +52,7 @@ func (s *state) refusalOf(job *jobState) *refusal {
 	if refused := job.mode.validate(job, queue); refused != nil {
 		return refused
 	}
-	if message := holdOn(object); message != "" {
-		return &refusal{v1alpha1.ReasonOnHold, message}
-	}
-	return nil
+	return holdOn(object)
 }
 
 func (s *state) validateQueue(queue *quota.Queue, namespace string) *refusal {
@@ -81,15 +78,18 @@ func stopMessage(queue *quota.Queue) string {
 	return fmt.Sprintf("queue %s has stopPolicy %s", queue.Name, queue.Spec.StopPolicy)
 }
 
-// holdOn says why the job is on hold, if it is.
-func holdOn(job *jobs.Job) string {
+// holdOn returns nil unless the job is on hold.
+func holdOn(job *jobs.Job) *refusal {
+	const remedy = "; remove the annotation " + v1alpha1.AnnotationHold + " to queue it again"
 	value, held := job.Annotations[v1alpha1.AnnotationHold]
 	switch {
 	case !held || strings.EqualFold(value, "false"):
-		return ""
+		return nil
 	case value == v1alpha1.HoldSuspended:
-		return "someone suspended the job while it was admitted; remove the annotation " + v1alpha1.AnnotationHold + " to queue it again"
+		return &refusal{v1alpha1.ReasonOnHold, "someone suspended the job while it was admitted" + remedy}
+	case value == v1alpha1.HoldTimeLimit:
+		return &refusal{v1alpha1.ReasonTimeLimit, "the job reached its time limit" + remedy}
 	default:
-		return "the job has the annotation " + v1alpha1.AnnotationHold + "; remove it to queue the job"
+		return &refusal{v1alpha1.ReasonOnHold, "the job has the annotation " + v1alpha1.AnnotationHold + "; remove it to queue the job"}
 	}
 }

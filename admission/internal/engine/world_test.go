@@ -291,9 +291,10 @@ func (w *world) write(uid types.UID) {
 			engine.Resume: func(j *modelJob) {
 				j.Suspended, j.Stopped, j.Admission = false, false, intent.Ticket.Status.Admission.ID
 			},
-			engine.Suspend:  func(j *modelJob) { j.Suspended, j.Admission = true, "" },
-			engine.AddHold:  annotated(v1alpha1.AnnotationHold, v1alpha1.HoldSuspended),
-			engine.DropHold: annotated(v1alpha1.AnnotationHold, "false"),
+			engine.Suspend:     func(j *modelJob) { j.Suspended, j.Admission = true, "" },
+			engine.AddHold:     annotated(v1alpha1.AnnotationHold, v1alpha1.HoldSuspended),
+			engine.HoldAtLimit: annotated(v1alpha1.AnnotationHold, v1alpha1.HoldTimeLimit),
+			engine.DropHold:    annotated(v1alpha1.AnnotationHold, "false"),
 		}[intent.Step])
 	}
 	for _, pin := range intent.Pins {

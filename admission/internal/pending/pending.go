@@ -26,19 +26,27 @@ const (
 type Rank struct {
 	Urgency  Urgency
 	Priority int32
+	// Size puts small jobs first. It is zero for those that go by age.
+	Size     float64
 	QueuedAt time.Time
 	UID      types.UID
 }
 
 // Compare is negative if a goes first.
 func (a Rank) Compare(b Rank) int {
-	if order := cmp.Or(cmp.Compare(b.Urgency, a.Urgency), cmp.Compare(b.Priority, a.Priority)); order != 0 {
+	if order := cmp.Or(cmp.Compare(b.Urgency, a.Urgency), cmp.Compare(b.Priority, a.Priority), cmp.Compare(a.Size, b.Size)); order != 0 {
 		return order
 	}
 	if order := a.QueuedAt.Compare(b.QueuedAt); order != 0 {
 		return order
 	}
 	return cmp.Compare(a.UID, b.UID)
+}
+
+// compareAcrossQueues leaves out the size, or a queue would gain from the order that it has.
+func (a Rank) compareAcrossQueues(b Rank) int {
+	a.Size = b.Size
+	return a.Compare(b)
 }
 
 // Position is where a job waits.
@@ -105,6 +113,29 @@ func (q *Queues[Job, State]) Get(job Job) (Position, *Class[Job, State]) {
 
 // Has reports whether the job waits.
 func (q *Queues[Job, State]) Has(job Job) bool { return q.jobs[job] != nil }
+
+// Place returns where in its queue a waiting job is, from 1.
+func (q *Queues[Job, State]) Place(job Job) int {
+	queued, ahead := q.jobs[job], 0
+	for _, class := range q.classes[queued.Queue] {
+		ahead += class.search(queued.Rank)
+	}
+	return ahead + 1
+}
+
+// InOrder returns the jobs of a queue, first to last.
+func (q *Queues[Job, State]) InOrder(queue string) []Job {
+	var all []*queuedJob[Job, State]
+	for _, class := range q.classes[queue] {
+		all = append(all, class.jobs...)
+	}
+	slices.SortFunc(all, func(a, b *queuedJob[Job, State]) int { return a.Rank.Compare(b.Rank) })
+	jobs := make([]Job, len(all))
+	for i, queued := range all {
+		jobs[i] = queued.job
+	}
+	return jobs
+}
 
 // Len counts the jobs.
 func (q *Queues[Job, State]) Len() int { return len(q.jobs) }

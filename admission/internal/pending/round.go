@@ -13,12 +13,14 @@ import (
 // the tree: every queue puts forward its best child's, and siblings are compared by
 // their own guarantees and use. Queues must not change during a Round.
 type Round[Job comparable, State any] struct {
-	root   *branch[Job, State]
-	jobs   map[Job]*queuedJob[Job, State]
-	ledger *quota.Ledger
-	// chargeOf estimates what a job would be charged.
-	chargeOf func(Job) *quota.Charge
+	root  *branch[Job, State]
+	jobs  map[Job]*queuedJob[Job, State]
+	judge Judge[Job]
 }
+
+// Judge returns the standing of a queue whose next job, or that of a queue below it, is given.
+// As a round goes on, that may change only for the queues of the job at its head.
+type Judge[Job any] func(queue *quota.Queue, next Job) quota.Standing
 
 // branch is a queue with jobs, or one with children that have some.
 type branch[Job comparable, State any] struct {
@@ -44,10 +46,9 @@ func (c *cursor[Job, State]) queued() *queuedJob[Job, State] { return c.class.jo
 
 func (b *branch[Job, State]) head() *queuedJob[Job, State] { return b.winner.cursors.items[0].queued() }
 
-// NewRound begins a round. The ledger is read as the round goes on, and may change only
-// for the queue of the job at its head.
-func (q *Queues[Job, State]) NewRound(tree *quota.Tree, ledger *quota.Ledger, chargeOf func(Job) *quota.Charge) *Round[Job, State] {
-	r := &Round[Job, State]{root: &branch[Job, State]{}, jobs: q.jobs, ledger: ledger, chargeOf: chargeOf}
+// NewRound begins a round.
+func (q *Queues[Job, State]) NewRound(tree *quota.Tree, judge Judge[Job]) *Round[Job, State] {
+	r := &Round[Job, State]{root: &branch[Job, State]{}, jobs: q.jobs, judge: judge}
 	branches := map[*quota.Queue]*branch[Job, State]{}
 	for name, classes := range q.classes {
 		b := r.root
@@ -97,17 +98,17 @@ func (r *Round[Job, State]) compare(a, b *branch[Job, State]) int {
 	has := func(b *branch[Job, State], nomination Nomination) int { return min(1, b.winner.nominated[nomination]) }
 	switch {
 	case rankA.Urgency != Ordinary || rankB.Urgency != Ordinary:
-		return rankA.Compare(rankB)
+		return rankA.compareAcrossQueues(rankB)
 	case has(a, Arriving)+has(b, Arriving) > 0:
-		return cmp.Or(has(b, Arriving)-has(a, Arriving), rankA.Compare(rankB))
+		return cmp.Or(has(b, Arriving)-has(a, Arriving), rankA.compareAcrossQueues(rankB))
 	default:
-		return cmp.Or(r.standingOf(a).Compare(r.standingOf(b)), has(b, Waiting)-has(a, Waiting), rankA.Compare(rankB))
+		return cmp.Or(r.standingOf(a).Compare(r.standingOf(b)), has(b, Waiting)-has(a, Waiting), rankA.compareAcrossQueues(rankB))
 	}
 }
 
 func (r *Round[Job, State]) standingOf(b *branch[Job, State]) quota.Standing {
 	if b.standing == nil {
-		b.standing = new(r.ledger.Standing(b.queue, r.chargeOf(b.head().job)))
+		b.standing = new(r.judge(b.queue, b.head().job))
 	}
 	return *b.standing
 }

@@ -49,7 +49,8 @@ func (f *fixture) oneGPU(job string) *quota.Charge {
 func (f *fixture) expect(t *testing.T, want ...string) {
 	t.Helper()
 	var got []string
-	for round := f.NewRound(f.tree, f.ledger, f.oneGPU); !round.Done(); {
+	judge := func(queue *quota.Queue, job string) quota.Standing { return f.ledger.Standing(queue, f.oneGPU(job), 0) }
+	for round := f.NewRound(f.tree, judge); !round.Done(); {
 		job, _ := round.Head()
 		got = append(got, job)
 		fits := !strings.Contains(job, "/big/")

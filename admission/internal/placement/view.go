@@ -63,9 +63,11 @@ func (v *View) Without(gone func(owner types.UID) bool) *View {
 	if fork.gone == nil {
 		fork.gone = sets.New[types.UID]()
 	}
+	leaving := sets.New[types.UID]()
 	for uid := range v.cluster.owners {
-		if gone(uid) {
+		if gone(uid) && !fork.gone.Has(uid) {
 			fork.gone.Insert(uid)
+			leaving.Insert(uid)
 		}
 	}
 	isGone := func(p *plannedPod) bool { return gone(p.owner) }
@@ -75,7 +77,8 @@ func (v *View) Without(gone func(owner types.UID) bool) *View {
 			fork.dirty.Insert(node)
 		}
 	}
-	fork.release(fork.dirty)
+	fork.released = v.released.Clone()
+	fork.release(leaving, fork.dirty)
 	// Even with no node dirty, the shared state may have changed.
 	fork.rebuildDirty()
 	return fork
@@ -152,7 +155,8 @@ func (v *View) rebase(base *snapshot) {
 				v.gone.Insert(uid)
 			}
 		}
-		v.release(differing)
+		v.released = sets.New[*claimEntry]()
+		v.release(v.gone, differing)
 	}
 	v.snapshot = base.overlay()
 	for name := range differing {
@@ -169,10 +173,9 @@ func (v *View) rebase(base *snapshot) {
 }
 
 // release finds the claims that nobody in the view uses, and adds to nodes all
-// whose load differs for that reason or because an owner is gone.
-func (v *View) release(nodes sets.Set[string]) {
+// whose load differs for that reason or because one of the owners is gone.
+func (v *View) release(owners sets.Set[types.UID], nodes sets.Set[string]) {
 	c := v.cluster
-	v.released = sets.New[*claimEntry]()
 	stays := func(key types.NamespacedName) bool { return c.pods[key] != nil && !v.gone.Has(c.pods[key].owner) }
 	release := func(claim *claimEntry) {
 		if slices.ContainsFunc(claim.pods, stays) {
@@ -188,7 +191,7 @@ func (v *View) release(nodes sets.Set[string]) {
 	for claim := range c.abandoned {
 		release(claim)
 	}
-	for uid := range v.gone {
+	for uid := range owners {
 		owner := c.owners[uid]
 		if owner == nil {
 			continue

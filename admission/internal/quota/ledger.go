@@ -70,6 +70,18 @@ func (l *Ledger) Fork() *Ledger {
 	return fork
 }
 
+// Flatten returns a ledger with the same totals that follows no other. A long chain of forks is slow to read.
+func (l *Ledger) Flatten() *Ledger {
+	flat := NewLedger()
+	for ; l != nil; l = l.base {
+		flat.Keep(l.used)
+		for claim, sharers := range l.sharers {
+			flat.addSharers(claim, sharers)
+		}
+	}
+	return flat
+}
+
 // Used returns what is charged to the quota.
 func (l *Ledger) Used(quota *Quota) int64 {
 	var used int64
@@ -79,9 +91,11 @@ func (l *Ledger) Used(quota *Quota) int64 {
 	return used
 }
 
-// Room returns what is left below the quota's max. It is zero, not negative, for
-// a quota that was lowered under running jobs.
-func (l *Ledger) Room(quota *Quota) int64 { return max(0, quota.Max-l.Used(quota)) }
+// room returns what is left below the quota's max for the queues of a path. It is zero,
+// not negative, for a quota that was lowered under running jobs.
+func (l *Ledger) room(quota *Quota, path []*Queue) int64 {
+	return max(0, quota.Max-l.Used(quota)-l.Unlent(quota, path))
+}
 
 func (l *Ledger) isPaid(claim sharedClaim) bool {
 	var sharers int
@@ -208,7 +222,7 @@ func (l *Ledger) Exceeded(charge *Charge) []*Quota {
 	var exceeded []*Quota
 	for _, queue := range charge.Path {
 		for _, quota := range queue.Quotas {
-			if quota.Max != Unlimited && l.Cost(quota, charge) > l.Room(quota) {
+			if quota.Max != Unlimited && l.Cost(quota, charge) > l.room(quota, charge.Path) {
 				exceeded = append(exceeded, quota)
 			}
 		}
@@ -223,7 +237,7 @@ func (l *Ledger) Limits(queue *Queue, namespace string) []placement.Limit {
 	for _, ancestor := range queue.Path {
 		for _, quota := range ancestor.Quotas {
 			if quota.Max != Unlimited {
-				limits = append(limits, l.limit(quota, namespace, l.Room(quota)))
+				limits = append(limits, l.limit(quota, namespace, l.room(quota, queue.Path)))
 			}
 		}
 	}

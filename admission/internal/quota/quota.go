@@ -30,6 +30,11 @@ type Quota struct {
 	Nodes    map[string]string
 	Min, Max int64
 
+	// unlent is the part of Min that others may not borrow. lenders are the nearest quotas
+	// below this one that have such a part, or lenders of their own.
+	unlent  int64
+	lenders []*Quota
+
 	classes        sets.Set[string]
 	aliases        sets.Set[corev1.ResourceName]
 	anyAccelerator bool
@@ -51,6 +56,9 @@ func newQuota(queue *Queue, spec *v1alpha1.Quota, extendedResources map[string]s
 	}
 	if spec.Min != nil {
 		q.Min = q.amount(*spec.Min, Unlimited>>8)
+	}
+	if spec.LendingLimit != nil {
+		q.unlent = max(0, q.Min-q.amount(*spec.LendingLimit, Unlimited))
 	}
 	if spec.Max != nil {
 		q.Max = q.amount(*spec.Max, Unlimited)

@@ -3,6 +3,7 @@ package quota
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
 )
@@ -11,13 +12,15 @@ import (
 type Standing struct {
 	// Within is true if the queue stays within its guarantee with that job.
 	Within bool
-	// Share is how much it borrows, for the size of its guarantee.
+	// Share is how much it borrows, and has borrowed, for its weight.
 	Share float64
 }
 
 // Standing judges a queue whose next job, or that of a queue below it, would be charged wanted.
-func (l *Ledger) Standing(queue *Queue, wanted *Charge) Standing {
-	return Standing{Within: l.within(queue, wanted), Share: l.borrowedShare(queue)}
+// past is added to what it borrows now.
+func (l *Ledger) Standing(queue *Queue, wanted *Charge, past float64) Standing {
+	// A weight of zero is the least that there is.
+	return Standing{Within: l.Within(queue, wanted), Share: (float64(l.Borrowed(queue)) + past) / max(float64(queue.weight), 1e-6)}
 }
 
 // Compare is negative if a goes first, and zero if fairness has no opinion.
@@ -35,7 +38,7 @@ func (a Standing) Compare(b Standing) int {
 // Outranks reports whether, where their paths part, a is within its guarantee and b is not.
 func (l *Ledger) Outranks(a, b *Charge) bool {
 	branchA, branchB := branches(a.Path, b.Path)
-	return len(branchA) > 0 && len(branchB) > 0 && l.within(branchA[len(branchA)-1], a) && !l.within(branchB[len(branchB)-1], b)
+	return len(branchA) > 0 && len(branchB) > 0 && l.Within(branchA[len(branchA)-1], a) && !l.Within(branchB[len(branchB)-1], b)
 }
 
 // branches cuts the common ancestors off two paths. Queues with no parent are siblings.
@@ -46,19 +49,29 @@ func branches(a, b []*Queue) (onlyA, onlyB []*Queue) {
 	return a, b
 }
 
-// borrowedShare weighs a queue with no guarantee like one that is guaranteed one device.
-func (l *Ledger) borrowedShare(queue *Queue) float64 {
-	all := queue.accelerators
-	return float64(max(0, l.Used(all)-all.Min)) / float64(max(all.Min, 1000))
+// Borrowed returns the devices that the queue has above its guarantees, in thousandths.
+func (l *Ledger) Borrowed(queue *Queue) int64 {
+	return max(0, l.Used(queue.accelerators)-queue.accelerators.Min)
+}
+
+// Devices returns the devices of a charge, in thousandths.
+func (c *Charge) Devices() int64 { return NewLedger().Cost(&Quota{anyAccelerator: true}, c) }
+
+// HalfLife returns how fast the queue's past use fades, which its parent says. At zero none counts.
+func (q *Queue) HalfLife() time.Duration {
+	if len(q.Path) < 2 || q.Path[1].Spec.FairShare.HalfLife == nil {
+		return 0
+	}
+	return q.Path[1].Spec.FairShare.HalfLife.Duration
 }
 
 func (q *Queue) hasGuarantee() bool {
 	return slices.ContainsFunc(q.Quotas, func(quota *Quota) bool { return quota.Min > 0 })
 }
 
-// within reports whether the queue's guarantees can cover the charge. Of the
+// Within reports whether the queue's guarantees can cover the charge. Of the
 // quotas for particular nodes one with room is enough, since the job can go there.
-func (l *Ledger) within(queue *Queue, charge *Charge) bool {
+func (l *Ledger) Within(queue *Queue, charge *Charge) bool {
 	var general, particular, particularHasRoom bool
 	for _, quota := range queue.Quotas {
 		if quota.Min == 0 {
@@ -86,7 +99,7 @@ func (l *Ledger) MayReclaim(wanted, held *Charge) bool {
 		return false
 	}
 	for _, queue := range own {
-		if queue.hasGuarantee() && !l.within(queue, wanted) {
+		if queue.hasGuarantee() && !l.Within(queue, wanted) {
 			return false
 		}
 	}

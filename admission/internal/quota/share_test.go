@@ -19,15 +19,17 @@ func TestWhoseTurn(t *testing.T) {
 		first, second string
 		want          int
 	}{
-		"both within":                   {map[string]int{"a": 3}, "a", "b", 0},
-		"one queue":                     {map[string]int{"a": 9}, "a", "a", 0},
-		"within before borrowing":       {map[string]int{"a": 3, "b": 4}, "a", "b", -1},
-		"a guarantee before none":       {nil, "small", "guest", -1},
-		"less borrowed for its size":    {map[string]int{"a": 11, "small": 3}, "lab", "small", -1},
-		"a child's use counts": {map[string]int{"b": 8}, "small", "lab", -1},
+		"both within":                {map[string]int{"a": 3}, "a", "b", 0},
+		"one queue":                  {map[string]int{"a": 9}, "a", "a", 0},
+		"within before borrowing":    {map[string]int{"a": 3, "b": 4}, "a", "b", -1},
+		"a guarantee before none":    {nil, "small", "guest", -1},
+		"less borrowed for its size": {map[string]int{"a": 11, "small": 3}, "lab", "small", -1},
+		"a child's use counts":       {map[string]int{"b": 8}, "small", "lab", -1},
 	} {
 		tree, ledger := sharedLedger(t, tc.used)
-		standing := func(name string) Standing { return ledger.Standing(tree.Queue(name), podsIn(t, tree.Queue(name), 1)) }
+		standing := func(name string) Standing {
+			return ledger.Standing(tree.Queue(name), podsIn(t, tree.Queue(name), 1), 0)
+		}
 		first, second := standing(tc.first), standing(tc.second)
 		if got, reversed := first.Compare(second), second.Compare(first); got != tc.want || reversed != -tc.want {
 			t.Errorf("%s: got %d, and %d the other way round, want %d", name, got, reversed, tc.want)

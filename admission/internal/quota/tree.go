@@ -3,13 +3,16 @@
 package quota
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/stored"
@@ -21,6 +24,7 @@ type Tree struct {
 	sorted []*Queue
 	// reclaims and preempts are true if any queue has such a policy.
 	reclaims, preempts bool
+	withHalfLife       []*Queue
 }
 
 // Queue is a node of the tree.
@@ -37,6 +41,8 @@ type Queue struct {
 	namespaces labels.Selector
 	// accelerators counts every device, with or without a quota, for fair sharing.
 	accelerators *Quota
+	// weight is in thousandths, like a number of devices.
+	weight int64
 }
 
 // Fault is a mistake in a Queue.
@@ -46,7 +52,7 @@ type Fault struct {
 
 // Blocks reports whether the fault stops the queue from admitting jobs.
 func (f *Fault) Blocks() bool {
-	return f != nil && f.Reason != v1alpha1.ReasonGuaranteesExceedParent
+	return f != nil && f.Reason != v1alpha1.ReasonGuaranteesExceedParent && f.Reason != v1alpha1.ReasonNoParentMax
 }
 
 // NewTree links the queues. extendedResources maps each DeviceClass that has an
@@ -62,10 +68,13 @@ func NewTree(objects map[string]*v1alpha1.Queue, extendedResources map[string]st
 	}
 	for _, queue := range t.sorted {
 		t.link(queue)
+		if queue.HalfLife() > 0 {
+			t.withHalfLife = append(t.withHalfLife, queue)
+		}
 	}
 	for _, queue := range t.sorted {
 		if queue.Fault == nil {
-			queue.Fault = queue.checkGuarantees()
+			queue.Fault = cmp.Or(queue.checkGuarantees(), queue.linkLenders())
 		}
 	}
 	return t
@@ -80,6 +89,10 @@ func newQueue(object *v1alpha1.Queue, extendedResources map[string]string) *Queu
 		if IsAccelerator(quota.Resource) {
 			queue.accelerators.Min += quota.Min
 		}
+	}
+	queue.weight = max(queue.accelerators.Min, 1000)
+	if weight := object.Spec.Weight; weight != nil {
+		queue.weight = queue.accelerators.amount(*weight, Unlimited)
 	}
 	if object.Spec.NamespaceSelector != nil {
 		selector, err := metav1.LabelSelectorAsSelector(object.Spec.NamespaceSelector)
@@ -150,6 +163,9 @@ func (t *Tree) HasReclaim() bool { return t.reclaims }
 // HasPreemption reports whether any queue's jobs may evict at all.
 func (t *Tree) HasPreemption() bool { return t.preempts }
 
+// WithHalfLife returns the queues whose past use counts.
+func (t *Tree) WithHalfLife() []*Queue { return t.withHalfLife }
+
 // Resolve returns the queues that bind a job admitted under the recorded path.
 // The tree as it is now decides; the record bridges queues that were deleted.
 func (t *Tree) Resolve(recorded []string) []*Queue {
@@ -202,4 +218,13 @@ func (q *Queue) StoppedBy(policies ...v1alpha1.StopPolicy) *Queue {
 		}
 	}
 	return nil
+}
+
+// MaxPriority returns the lowest cap on the path.
+func (q *Queue) MaxPriority() int32 {
+	highest := int32(math.MaxInt32)
+	for _, queue := range q.Path {
+		highest = min(highest, ptr.Deref(queue.Spec.MaxPriority, highest))
+	}
+	return highest
 }

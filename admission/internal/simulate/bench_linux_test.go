@@ -1,7 +1,6 @@
 package simulate_test
 
 import (
-	"os"
 	"slices"
 	"syscall"
 	"testing"
@@ -10,22 +9,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gpugate/gpugate/admission/internal/simulate"
-	"github.com/gpugate/gpugate/admission/internal/trace"
 	"github.com/gpugate/gpugate/internal/fixture"
 )
 
 // BenchmarkPhillyMixed replays two weeks on 48 nodes, and then ten such fortnights
 // in a row. peak-MiB is the most that the process has held so far.
 func BenchmarkPhillyMixed(b *testing.B) {
-	file, err := os.Open("../../../examples/traces/philly-mixed.csv")
-	if err != nil {
-		b.Fatal(err)
-	}
-	defer file.Close()
-	read, err := trace.Read(file)
-	if err != nil {
-		b.Fatal(err)
-	}
+	jobs := example(b, "philly-mixed")
 	quota := fixture.Queue("default", fixture.MaxGPUs(48*8))
 	for _, run := range []struct {
 		name       string
@@ -39,9 +29,9 @@ func BenchmarkPhillyMixed(b *testing.B) {
 		{"QuotaTenTimes", append(nodes(48, plugin), quota), 10},
 	} {
 		b.Run(run.name, func(b *testing.B) {
-			rows := slices.Repeat(read.Jobs, run.fortnights)
+			rows := slices.Repeat(jobs, run.fortnights)
 			for i := range rows {
-				rows[i].Submit += time.Duration(i/len(read.Jobs)) * 14 * 24 * time.Hour
+				rows[i].Submit += time.Duration(i/len(jobs)) * 14 * 24 * time.Hour
 			}
 			before, _ := usage(b)
 			for b.Loop() {

@@ -33,6 +33,8 @@ type job struct {
 	runs int
 	// since is when the job last began to wait or to run.
 	since time.Time
+	// saved is the work that runs have done which ended at a time limit, as a job that is requeued then keeps checkpoints.
+	saved time.Duration
 	// evictions are the reasons of all its evictions.
 	evictions []string
 }
@@ -54,9 +56,9 @@ func (j *job) namespace() string { return cmp.Or(j.row.Team, metav1.NamespaceDef
 // runTime is how long the job runs if it is not evicted.
 func (j *job) runTime() time.Duration {
 	if j.row.Limit > 0 {
-		return min(j.row.Duration, j.row.Limit)
+		return min(j.row.Duration-j.saved, j.row.Limit)
 	}
-	return j.row.Duration
+	return j.row.Duration - j.saved
 }
 
 // read returns the job as the engine would get it if it were submitted as a batch Job.

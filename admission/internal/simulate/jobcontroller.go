@@ -95,6 +95,9 @@ func (c *jobController) carryOut(intent *engine.Intent) {
 		c.update(j, func(object *jobs.Job) {
 			object.Annotations = map[string]string{v1alpha1.AnnotationHold: v1alpha1.HoldSuspended}
 		})
+	case engine.HoldAtLimit:
+		c.finish(j, true)
+		return
 	case engine.DropHold:
 		c.update(j, func(object *jobs.Job) { object.Annotations = nil })
 	}
@@ -112,7 +115,14 @@ func (c *jobController) carryOut(intent *engine.Intent) {
 
 // record notes the job's evictions, and why it waits.
 func (c *jobController) record(j *job, intent *engine.Intent) {
+	if c.setup.onTicket != nil {
+		c.setup.onTicket(j.number-1, intent.Ticket)
+	}
 	for _, event := range intent.Events {
+		if event.Evicted && event.Reason == v1alpha1.ReasonTimeLimit && j.isRunning() {
+			j.saved += c.clock.now.Sub(j.since)
+			c.progressAt = c.clock.now
+		}
 		if event.Evicted {
 			j.evictions = append(j.evictions, event.Reason)
 		}
@@ -161,7 +171,7 @@ func (c *jobController) start(j *job) {
 	run := j.runs
 	c.clock.after(j.runTime(), func() {
 		if j.runs == run && j.isRunning() {
-			c.finish(j)
+			c.finish(j, j.runTime() < j.row.Duration-j.saved)
 		}
 	})
 }
@@ -186,11 +196,11 @@ func (c *jobController) suspend(j *job) {
 	})
 }
 
-func (c *jobController) finish(j *job) {
+func (c *jobController) finish(j *job, timedOut bool) {
 	c.deletePods(j)
 	c.update(j, func(object *jobs.Job) { object.Finished = true })
 	j.result.EndSeconds = new(secondsOf(c.clock.now))
-	j.result.TimedOut = j.runTime() < j.row.Duration
+	j.result.TimedOut = timedOut
 	j.result.Reason = ""
 	j.result.Message = ""
 	c.ended++

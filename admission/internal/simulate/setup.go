@@ -34,6 +34,7 @@ var longAgo = metav1.NewTime(epoch.Add(-365 * 24 * time.Hour))
 // setup is the cluster before the first job. Simulations share it, and do not change it.
 type setup struct {
 	engineOptions engine.Options
+	onTicket      func(row int, ticket *v1alpha1.Ticket)
 	// objects are those that stay as they are, and machines are the nodes with what goes when they do.
 	objects  []runtime.Object
 	machines []*machine
@@ -51,6 +52,10 @@ func newSetup(ctx context.Context, given []runtime.Object, options Options) (*se
 	s.engineOptions.NoDispatch = true
 	// Nobody reads the messages of jobs that go on to run.
 	s.engineOptions.MessageInterval = 24 * time.Hour
+	if options.OnTicket == nil {
+		s.engineOptions.ForecastInterval = 0
+	}
+	s.onTicket = options.OnTicket
 	var err error
 	if s.engineOptions.Features, err = placement.FeaturesFor(nil, nil); err != nil {
 		return nil, err

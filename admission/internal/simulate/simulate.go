@@ -19,6 +19,7 @@ import (
 
 	"github.com/gpugate/gpugate/admission/internal/engine"
 	"github.com/gpugate/gpugate/admission/internal/trace"
+	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 // Options say what neither the trace nor the cluster's objects do.
@@ -35,6 +36,9 @@ type Options struct {
 	Cloud    CloudOptions
 	// Progress, if set, is called at every step with the number of jobs that have ended.
 	Progress func(ended int)
+	// OnTicket, if set, sees each Ticket that is written, with its row's index. Only then do
+	// Tickets have positions and expected starts.
+	OnTicket func(row int, ticket *v1alpha1.Ticket)
 }
 
 // DefaultOptions suit NVIDIA's software and the Cluster Autoscaler.

@@ -19,6 +19,7 @@ func (t *Ticket) Admit(admission v1alpha1.Admission, message string) {
 	t.object.Status.Admission = &admission
 	t.SetCondition(v1alpha1.ConditionAdmitted, metav1.ConditionTrue, v1alpha1.ReasonAdmitted, message)
 	t.RemoveEvaluation()
+	t.RemoveForecast()
 }
 
 // SetPodSets records where an admitted job's pods go.

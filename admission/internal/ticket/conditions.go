@@ -22,6 +22,7 @@ var warnings = sets.New(
 	v1alpha1.ReasonQueueNotFound, v1alpha1.ReasonNotAllowed, v1alpha1.ReasonInvalid, v1alpha1.ReasonScaleUpFailed,
 	v1alpha1.ReasonPreempted, v1alpha1.ReasonBindTimeout, v1alpha1.ReasonNodeLost, v1alpha1.ReasonWorkerLost,
 	v1alpha1.ReasonUnhealthy, v1alpha1.ReasonGPUFailed, v1alpha1.ReasonNodeFailed,
+	v1alpha1.ReasonTimeLimit, v1alpha1.ReasonTimeLimitNear,
 )
 
 // Event is an event on a job.

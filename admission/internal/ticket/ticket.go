@@ -65,14 +65,15 @@ func (tr *Tracker) track(object *v1alpha1.Ticket) *Ticket {
 	return t
 }
 
-// TakeChanged returns the Tickets that have changed since the last call.
-func (tr *Tracker) TakeChanged() []*Ticket {
-	changed := tr.changed
-	tr.changed = nil
-	for _, t := range changed {
+// Changed returns the Tickets that have changed since ClearChanged.
+func (tr *Tracker) Changed() []*Ticket { return tr.changed }
+
+// ClearChanged records that all changes so far have been seen to.
+func (tr *Tracker) ClearChanged() {
+	for _, t := range tr.changed {
 		t.changed = false
 	}
-	return changed
+	tr.changed = nil
 }
 
 // Touch counts the Ticket as changed, for the sake of a write that goes with it.
@@ -137,6 +138,25 @@ func (t *Ticket) SetQueue(name string) {
 
 // SetPriority sets the job's priority.
 func (t *Ticket) SetPriority(priority int32) { set(t, &t.object.Spec.Priority, priority) }
+
+// SendToBack puts the job behind all that wait now.
+func (t *Ticket) SendToBack() {
+	set(t, &t.object.Spec.QueuedAt, metav1.NewMicroTime(t.tracker.Now.Truncate(time.Microsecond)))
+}
+
+// SetPosition records the job's place in its queue.
+func (t *Ticket) SetPosition(position int) { set(t, &t.object.Status.Position, int32(position)) }
+
+// SetExpectedStart records when the job should start.
+func (t *Ticket) SetExpectedStart(start v1alpha1.ExpectedStart) {
+	setDeep(t, &t.object.Status.ExpectedStart, start)
+}
+
+// RemoveForecast undoes SetPosition and SetExpectedStart.
+func (t *Ticket) RemoveForecast() {
+	t.SetPosition(0)
+	set(t, &t.object.Status.ExpectedStart, v1alpha1.ExpectedStart{})
+}
 
 // SetLabel sets one label.
 func (t *Ticket) SetLabel(key, value string) {

@@ -12,7 +12,7 @@ import (
 func newTicket() (*ticket.Tracker, *ticket.Ticket) {
 	tracker := &ticket.Tracker{Now: time.Unix(1000, 0)}
 	t := tracker.New("ns", v1alpha1.JobReference{Name: "job", UID: "uid"}, tracker.Now)
-	tracker.TakeChanged()
+	tracker.ClearChanged()
 	return tracker, t
 }
 
@@ -27,7 +27,9 @@ func TestOnlyAChangeIsWritten(t *testing.T) {
 		tracker, tracked := newTicket()
 		for _, want := range []int{1, 0} {
 			change(tracked)
-			if got := len(tracker.TakeChanged()); got != want {
+			got := len(tracker.Changed())
+			tracker.ClearChanged()
+			if got != want {
 				t.Errorf("%s: %d Tickets changed, want %d", name, got, want)
 			}
 		}

@@ -84,6 +84,17 @@ spec:
                 x-kubernetes-validations:
                 - message: must be a positive duration such as 2m
                   rule: duration(self) > duration('0s')
+              fairShare:
+                description: FairShare says how this queue's children share.
+                properties:
+                  halfLife:
+                    description: HalfLife is how fast past use fades. With 0s only
+                      present use counts.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 24h
+                      rule: duration(self) >= duration('0s')
+                type: object
               kueue:
                 description: |-
                   Kueue makes the queue stand in front of Kueue, which then keeps the quota.
@@ -101,6 +112,13 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                 type: object
+              maxPriority:
+                description: MaxPriority caps the priority annotation, here and in
+                  every Queue below.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
               moveOffUnhealthy:
                 description: |-
                   MoveOffUnhealthy requeues a job, with no failure counted, when a GPU that
@@ -154,6 +172,15 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-map-type: atomic
+              order:
+                default: Age
+                description: |-
+                  Order sorts jobs of one priority: by Age, or ShortFirst, by GPUs times
+                  expected run time until a job has waited reserveAfter.
+                enum:
+                - Age
+                - ShortFirst
+                type: string
               parent:
                 description: |-
                   Parent is another Queue, whose quotas also bind this one. A Queue with
@@ -214,6 +241,19 @@ spec:
                       maxItems: 32
                       type: array
                       x-kubernetes-list-type: set
+                    lendingLimit:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      description: |-
+                        LendingLimit is how much of min others may borrow. The rest is kept free
+                        under the max that a parent has for the same resource.
+                      maxLength: 64
+                      pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                      x-kubernetes-int-or-string: true
+                      x-kubernetes-validations:
+                      - message: must not be negative
+                        rule: '!string(self).startsWith(''-'')'
                     max:
                       anyOf:
                       - type: integer
@@ -282,14 +322,38 @@ spec:
                 - message: must be a duration such as 5m
                   rule: duration(self) >= duration('0s')
               reserveAfter:
-                default: 10m
                 description: |-
                   ReserveAfter is how long the first job in line waits for room before nodes
-                  are kept for it as they drain.
+                  are kept for it as they drain. Unset, it follows the queue's run times.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration such as 10m
                   rule: duration(self) >= duration('0s')
+              runTime:
+                description: RunTime limits how long jobs run, here and in every Queue
+                  below.
+                properties:
+                  default:
+                    description: Default is the limit of a job that states none.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 8h
+                      rule: duration(self) >= duration('0s')
+                  max:
+                    description: Max caps every job's limit.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 72h
+                      rule: duration(self) >= duration('0s')
+                  onExpiry:
+                    description: |-
+                      OnExpiry is Hold, the default, or Requeue, which sends the job to the
+                      back of its queue.
+                    enum:
+                    - Hold
+                    - Requeue
+                    type: string
+                type: object
               scaleUp:
                 default: {}
                 description: ScaleUp says how jobs that lack only nodes ask for them.
@@ -324,6 +388,11 @@ spec:
                     - message: must be a positive duration such as 20m
                       rule: duration(self) > duration('0s')
                 type: object
+              spanPools:
+                description: |-
+                  SpanPools lets a gang run across the queue's pools, as a job with
+                  min-pods always may.
+                type: boolean
               stopPolicy:
                 default: None
                 description: |-
@@ -338,6 +407,19 @@ spec:
                 description: WaitForPodsScheduled admits one job at a time, until
                   its pods are bound.
                 type: boolean
+              weight:
+                anyOf:
+                - type: integer
+                - type: string
+                description: |-
+                  Weight is the queue's share, among its siblings, of what is borrowed. It
+                  defaults to the number of GPUs that it is guaranteed, or else 1.
+                maxLength: 64
+                pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                x-kubernetes-int-or-string: true
+                x-kubernetes-validations:
+                - message: must not be negative
+                  rule: '!string(self).startsWith(''-'')'
               workers:
                 description: |-
                   Workers are the WorkerClusters that run this queue's jobs, best first. Each
@@ -361,6 +443,10 @@ spec:
             - message: 'kueue.clusterQueues excludes preemption: set that on the ClusterQueue'
               rule: size(self.?kueue.?clusterQueues.orValue([])) == 0 || !(self.?preemption.?withinQueue.orValue(false)
                 || self.?preemption.?reclaim.orValue(false))
+            - message: 'runTime excludes kueue.clusterQueues and workers: set the
+                limit where the jobs are run'
+              rule: '!has(self.runTime) || size(self.?kueue.?clusterQueues.orValue([]))
+                + size(self.?workers.orValue([])) == 0'
           status:
             description: QueueStatus covers the queue and every queue below it.
             properties:
@@ -443,6 +529,104 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              history:
+                description: History is what gpugate remembers of this queue's past.
+                properties:
+                  all:
+                    description: All covers all of the queue's jobs.
+                    properties:
+                      count:
+                        description: Count is how many jobs there were.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      key:
+                        description: Key is a hash of the jobs' namespace and size.
+                        type: string
+                      meanSeconds:
+                        description: MeanSeconds is their mean run time.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      rmsSeconds:
+                        description: RMSSeconds is its root mean square.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                    required:
+                    - count
+                    - meanSeconds
+                    - rmsSeconds
+                    type: object
+                  borrowed:
+                    description: Borrowed is set under a parent that has a halfLife.
+                    properties:
+                      at:
+                        description: At is when the number last changed.
+                        format: date-time
+                        pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
+                        type: string
+                      average:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Average is the average up to then.
+                        maxLength: 64
+                        pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                        x-kubernetes-int-or-string: true
+                      current:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Current is the number since then.
+                        maxLength: 64
+                        pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                        x-kubernetes-int-or-string: true
+                    required:
+                    - at
+                    - average
+                    - current
+                    type: object
+                  runTimes:
+                    description: RunTimes has one entry for each group of like jobs,
+                      most recent first.
+                    items:
+                      description: RunTimes sums up how long some jobs ran. Recent
+                        ones count most.
+                      properties:
+                        count:
+                          description: Count is how many jobs there were.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        key:
+                          description: Key is a hash of the jobs' namespace and size.
+                          type: string
+                        meanSeconds:
+                          description: MeanSeconds is their mean run time.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        rmsSeconds:
+                          description: RMSSeconds is its root mean square.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                      required:
+                      - count
+                      - meanSeconds
+                      - rmsSeconds
+                      type: object
+                    maxItems: 64
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
               pending:
                 description: Pending counts the jobs that wait.
                 format: int32

@@ -35,6 +35,15 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.position
+      name: Position
+      type: integer
+    - jsonPath: .status.expectedStart.likely
+      name: Likely Start
+      type: string
+    - jsonPath: .status.expectedStart.latest
+      name: Latest Start
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Admitted")].message
       name: Message
       priority: 1
@@ -102,7 +111,7 @@ spec:
               queuedAt:
                 description: |-
                   QueuedAt orders jobs of one priority, earliest first. It is finer than the
-                  job's creation time, and an eviction does not change it.
+                  job's creation time. Of evictions, only one at a time limit changes it.
                 format: date-time
                 pattern: ^[-0-9]{10}T[0-9:]{8}\.[0-9]{6}(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
@@ -126,6 +135,12 @@ spec:
                     description: |-
                       Cluster is the WorkerCluster that runs the job and has the nodes below, or
                       empty for this cluster.
+                    type: string
+                  expiresAt:
+                    description: ExpiresAt is when the job reaches its time limit,
+                      if it has one.
+                    format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                   id:
                     description: ID tells this admission from the job's earlier ones.
@@ -611,6 +626,28 @@ spec:
                 - count
                 - lastReason
                 type: object
+              expectedStart:
+                description: ExpectedStart is when the job should start, as far as
+                  that can be known.
+                properties:
+                  latest:
+                    description: Latest has every job run to its time limit.
+                    format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
+                    type: string
+                  likely:
+                    description: Likely goes by how long like jobs have run.
+                    format: date-time
+                    pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
+                    type: string
+                type: object
+              position:
+                description: Position is the job's place in its Queue, from 1. It
+                  is coarse far back.
+                format: int32
+                maximum: 2147483647
+                minimum: -2147483648
+                type: integer
               preempting:
                 description: Preempting is true while room that evicted jobs are leaving
                   is kept for this one.
