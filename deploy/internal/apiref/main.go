@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"log"
 	"maps"
@@ -19,6 +20,9 @@ import (
 )
 
 type schema = apiextensionsv1.JSONSchemaProps
+
+const header = "<!-- Generated from api/ by `make generate`. Do not edit. -->\n\n# API reference\n\n" +
+	"The kinds of `gpugate.dev/v1alpha1` are %s. `kubectl explain` describes the deeper fields of each status.\n%s"
 
 func main() {
 	if len(os.Args) != 2 {
@@ -44,50 +48,95 @@ func reference(crds []byte) ([]byte, error) {
 		for _, version := range crd.Spec.Versions {
 			kind, root := crd.Spec.Names.Kind, version.Schema.OpenAPIV3Schema
 			links = append(links, fmt.Sprintf("[%s](#%s)", kind, strings.ToLower(kind)))
-			scope := "cluster-scoped"
+			scope := "Cluster-scoped."
 			if crd.Spec.Scope == apiextensionsv1.NamespaceScoped {
-				scope = "namespaced"
+				scope = "Namespaced."
 			}
-			fmt.Fprintf(&body, "\n## %s\n\n`%s/%s`, %s. %s\n\n", kind, crd.Spec.Group, version.Name, scope, oneLine(root.Description))
-			body.WriteString("| Field | Type | Default | Description |\n|---|---|---|---|\n")
+			fmt.Fprintf(&body, "\n## %s\n\n%s %s\n", kind, scope, describe(kind, root.Description))
+			w := writer{out: &body, seen: map[string]string{}}
 			for _, part := range []string{"spec", "status"} {
-				writeFields(&body, part, root.Properties[part])
+				if fields, exists := root.Properties[part]; exists {
+					fmt.Fprintf(&body, "\n`%s`:\n\n", part)
+					w.writeFields([]string{part}, fields)
+				}
 			}
 		}
 	}
-	return fmt.Appendf(nil, "<!-- Generated from api/ by `make generate`. Do not edit. -->\n\n# API reference\n\n%s\n%s",
-		strings.Join(links, ", "), &body), nil
+	return fmt.Appendf(nil, header, strings.Join(links, ", "), &body), nil
 }
 
-// writeFields writes a row for each field under path. [] stands for a list's entry and * for a map's key.
-func writeFields(out *bytes.Buffer, path string, parent schema) {
-	switch {
-	case wellKnown(parent) != "":
-	case parent.Items != nil:
-		writeFields(out, path+"[]", *parent.Items.Schema)
-	case parent.AdditionalProperties != nil:
-		writeFields(out, path+".*", *parent.AdditionalProperties.Schema)
-	default:
-		for _, name := range slices.Sorted(maps.Keys(parent.Properties)) {
-			field := parent.Properties[name]
-			notes := limits(field)
-			if slices.Contains(parent.Required, name) {
-				notes = append(notes, "Required.")
-			}
-			var initial string
-			if field.Default != nil {
-				initial = "`" + strings.Trim(string(field.Default.Raw), `"`) + "`"
-			}
-			description := oneLine(field.Description + " " + strings.Join(notes, " "))
-			fmt.Fprintf(out, "| `%s.%s` | %s | %s | %s |\n", path, name, typeName(field), initial, description)
-			writeFields(out, path+"."+name, field)
+// writer writes the fields of one kind as a nested list.
+type writer struct {
+	out *bytes.Buffer
+	// seen has the first path of each type, by the names of its fields.
+	seen map[string]string
+}
+
+func (w writer) writeFields(path []string, parent schema) {
+	for _, name := range fieldsOf(parent) {
+		field, inner := parent.Properties[name], element(parent.Properties[name])
+		notes := []string{typeName(field)}
+		// Only gpugate writes a status, so nobody needs its limits.
+		if path[0] == "spec" {
+			notes = append(notes, limits(field, slices.Contains(parent.Required, name))...)
+		}
+		fmt.Fprintf(w.out, "%s- `%s` (%s)", strings.Repeat("  ", len(path)-1), name, strings.Join(notes, ", "))
+		if description := describe(name, field.Description); description != "" {
+			fmt.Fprint(w.out, ": ", description)
+		}
+
+		fieldPath, signature := append(slices.Clip(path), name), strings.Join(fieldsOf(inner), "`, `")
+		switch {
+		case signature == "" || wellKnown(inner) != "":
+			fmt.Fprintln(w.out)
+		case w.seen[signature] != "":
+			fmt.Fprintf(w.out, " Like `%s`.\n", w.seen[signature])
+		case path[0] == "status" && len(path) > 1:
+			w.seen[signature] = strings.Join(fieldPath, ".")
+			fmt.Fprintf(w.out, " Has `%s`.\n", signature)
+		default:
+			w.seen[signature] = strings.Join(fieldPath, ".")
+			fmt.Fprintln(w.out)
+			w.writeFields(fieldPath, inner)
 		}
 	}
+}
+
+func fieldsOf(s schema) []string { return slices.Sorted(maps.Keys(s.Properties)) }
+
+// element returns the type of a list's or map's entries, or else the type itself.
+func element(s schema) schema {
+	switch {
+	case s.Items != nil:
+		return element(*s.Items.Schema)
+	case s.AdditionalProperties != nil:
+		return element(*s.AdditionalProperties.Schema)
+	}
+	return s
+}
+
+// describe turns a Go comment into one line that does not repeat the name.
+func describe(name, comment string) string {
+	words := strings.Fields(strings.ReplaceAll(comment, "<", "&lt;"))
+	if len(words) < 3 {
+		return strings.Join(words, " ")
+	}
+	if strings.EqualFold(words[0], name) && !strings.HasPrefix(words[1], "nodes") {
+		words = words[1:]
+		if slices.Contains([]string{"is", "are", "says"}, words[0]) && words[1] != "that" {
+			words = words[1:]
+		}
+	}
+	text := strings.Join(words, " ")
+	if strings.ContainsAny(words[0], "./") || strings.ToLower(words[0]) != words[0] {
+		return text
+	}
+	return strings.ToUpper(text[:1]) + text[1:]
 }
 
 // wellKnown names the types of Kubernetes itself, which its own reference describes.
 func wellKnown(s schema) string {
-	switch strings.Join(slices.Sorted(maps.Keys(s.Properties)), " ") {
+	switch strings.Join(fieldsOf(s), " ") {
 	case "matchExpressions matchLabels":
 		return "LabelSelector"
 	case "effect key timeAdded value":
@@ -104,43 +153,45 @@ func typeName(s schema) string {
 	switch {
 	case wellKnown(s) != "":
 		return wellKnown(s)
+	case len(s.Enum) > 0:
+		var allowed []string
+		for _, value := range s.Enum {
+			allowed = append(allowed, code(value))
+		}
+		return strings.Join(allowed, "/")
 	case s.Items != nil:
-		return "list of " + typeName(*s.Items.Schema)
+		return `\[]` + typeName(*s.Items.Schema)
 	case s.AdditionalProperties != nil:
-		return "map of " + typeName(*s.AdditionalProperties.Schema)
+		return `map\[string]` + typeName(*s.AdditionalProperties.Schema)
 	case s.XIntOrString && strings.Contains(s.Pattern, "[KMGTPE]i"):
 		return "quantity"
 	case s.XIntOrString:
 		return "integer or string"
 	case s.Format == "date-time":
 		return "time"
+	case slices.ContainsFunc(s.XValidations, func(v apiextensionsv1.ValidationRule) bool { return strings.Contains(v.Rule, "duration(self)") }):
+		return "duration"
 	}
 	return s.Type
 }
 
-func limits(s schema) []string {
-	var notes, allowed []string
-	for _, value := range s.Enum {
-		allowed = append(allowed, "`"+strings.Trim(string(value.Raw), `"`)+"`")
+func limits(s schema, required bool) (notes []string) {
+	if required {
+		notes = append(notes, "required")
 	}
-	if len(allowed) > 0 {
-		notes = append(notes, "One of "+strings.Join(allowed, ", ")+".")
+	if s.Default != nil && string(s.Default.Raw) != "{}" {
+		notes = append(notes, "default "+code(*s.Default))
 	}
 	if s.Minimum != nil && *s.Minimum != math.MinInt32 {
-		notes = append(notes, fmt.Sprintf("At least %v.", *s.Minimum))
+		notes = append(notes, fmt.Sprint("≥", *s.Minimum))
 	}
 	if s.Maximum != nil && *s.Maximum != math.MaxInt32 {
-		notes = append(notes, fmt.Sprintf("At most %v.", *s.Maximum))
+		notes = append(notes, fmt.Sprint("≤", *s.Maximum))
 	}
-	for _, most := range []*int64{s.MaxItems, s.MaxProperties} {
-		if most != nil {
-			notes = append(notes, fmt.Sprintf("At most %d entries.", *most))
-		}
+	if most := cmp.Or(s.MaxItems, s.MaxProperties); most != nil {
+		notes = append(notes, fmt.Sprintf("≤%d entries", *most))
 	}
 	return notes
 }
 
-// oneLine makes text safe for a table's cell.
-func oneLine(text string) string {
-	return strings.NewReplacer("|", `\|`, "<", "&lt;").Replace(strings.Join(strings.Fields(text), " "))
-}
+func code(value apiextensionsv1.JSON) string { return "`" + strings.Trim(string(value.Raw), `"`) + "`" }
