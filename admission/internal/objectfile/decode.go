@@ -3,6 +3,7 @@ package objectfile
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -140,14 +141,29 @@ func (o Object) wantedKind() (Kind, bool) {
 	return Kind{}, false
 }
 
+// Into fills a pointer to a type that Scheme does not have, and returns the fields that the type lacks.
+func (o Object) Into(object any) (unknown []error, err error) {
+	if unknown, err = o.decode(object); err != nil {
+		return nil, fmt.Errorf("%s: %w", o, err)
+	}
+	return unknown, nil
+}
+
 func (o Object) decodeInto(object runtime.Object) (warnings []string, err error) {
-	empty := object.DeepCopyObject()
+	unknown, err := o.decode(object)
+	for _, field := range unknown {
+		warnings = append(warnings, fmt.Sprintf("%s: %v", o, field))
+	}
+	return warnings, err
+}
+
+func (o Object) decode(object any) (unknown []error, err error) {
 	if fields := map[string]any{}; stored.MayBeEndless(o.json) && utiljson.Unmarshal(o.json, &fields) == nil {
-		if faults := stored.Prune(fields, empty); len(faults) > 0 {
+		if faults := stored.Prune(fields, object); len(faults) > 0 {
 			return nil, errors.New(faults[0])
 		}
 	}
-	unknown, err := kjson.UnmarshalStrict(o.json, object)
+	unknown, err = kjson.UnmarshalStrict(o.json, object)
 	// kubectl takes 1.0 for a whole number, since it decodes and encodes a file before sending it.
 	if value := new(any); err != nil && utiljson.Unmarshal(o.json, value) == nil {
 		again, _ := utiljson.Marshal(value) // it came from JSON
@@ -155,11 +171,8 @@ func (o Object) decodeInto(object runtime.Object) (warnings []string, err error)
 	}
 	if err != nil {
 		return nil, pinpoint(o.json, err, func(part []byte) error {
-			return kjson.UnmarshalCaseSensitivePreserveInts(part, empty.DeepCopyObject())
+			return kjson.UnmarshalCaseSensitivePreserveInts(part, reflect.New(reflect.TypeOf(object).Elem()).Interface())
 		})
 	}
-	for _, field := range unknown {
-		warnings = append(warnings, fmt.Sprintf("%s: %v", o, field))
-	}
-	return warnings, nil
+	return unknown, nil
 }
