@@ -122,8 +122,12 @@ func TestSyncedMeansEveryJobWasReported(t *testing.T) {
 	if err := o.has("a", "b", "c"); err != nil {
 		t.Fatal(err)
 	}
-	if seen := o.byName(); seen["a"].PodSets[0].Template != seen["b"].PodSets[0].Template {
-		t.Error("two like jobs do not share their template")
+	a, b := o.byName()["a"].PodSets[0].Template, o.byName()["b"].PodSets[0].Template
+	if &a.Spec.Containers[0] != &b.Spec.Containers[0] {
+		t.Error("two like jobs do not share their containers")
+	}
+	if a.OwnerReferences[0].Name != "a" || b.OwnerReferences[0].Name != "b" {
+		t.Errorf("each template should name its own job: %v, %v", a.OwnerReferences, b.OwnerReferences)
 	}
 }
 

@@ -10,8 +10,8 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 )
 
-// templates keeps one copy of each pod template for as long as any job uses it.
-// The jobs of a sweep mostly have the same one.
+// templates lets like pod templates share the lists and maps of their specs.
+// Each keeps its own metadata, which names its job.
 type templates struct {
 	mu    sync.Mutex
 	byKey map[string]weak.Pointer[corev1.PodTemplateSpec]
@@ -26,12 +26,14 @@ func (t *templates) share(job *jobs.Job) *jobs.Job {
 	}
 	for i := range job.PodSets {
 		set := &job.PodSets[i]
-		if shared := t.byKey[set.Key].Value(); shared != nil {
-			set.Template = shared
+		// Only SchedulingKey covers the volumes that a job's controller adds.
+		key := set.Key + set.SchedulingKey
+		if shared := t.byKey[key].Value(); shared != nil {
+			set.Template.Spec = shared.Spec
 			continue
 		}
-		t.byKey[set.Key] = weak.Make(set.Template)
-		runtime.AddCleanup(set.Template, t.forget, set.Key)
+		t.byKey[key] = weak.Make(set.Template)
+		runtime.AddCleanup(set.Template, t.forget, key)
 	}
 	return job
 }
