@@ -36,7 +36,7 @@ func (r *Reader) Batch(obj *batchv1.Job) *Job {
 			batchv1.ControllerUidLabel: string(obj.UID), "controller-uid": string(obj.UID),
 		}
 	}
-	job.addPodSet(PodSet{Name: MainPodSet, Count: podsWanted(obj)}, &obj.Spec.Template, generated)
+	job.addPodSet(PodSet{Name: MainPodSet, Count: podsWanted(obj)}, &obj.Spec.Template, additions{labels: generated})
 	return job
 }
 

@@ -20,7 +20,7 @@ type compiledKind struct {
 
 type compiledRule struct {
 	PodSetRule
-	when, count, late, labels, sidecars *expression
+	when, count, late, labels, sidecars, volumeClaims *expression
 }
 
 func compile(kind Kind) (*compiledKind, error) {
@@ -43,12 +43,13 @@ func compile(kind Kind) (*compiledKind, error) {
 	for i, rule := range kind.PodSets {
 		field := fmt.Sprintf("podSets[%d].", i)
 		k.rules = append(k.rules, &compiledRule{
-			PodSetRule: rule,
-			when:       c.compile(field+"when", rule.When, cel.BoolType),
-			count:      c.compile(field+"count", rule.Count, cel.IntType),
-			late:       c.compile(field+"late", rule.Late, cel.BoolType),
-			labels:     c.compile(field+"labels", rule.Labels, anyMap),
-			sidecars:   c.compile(field+"sidecars", rule.Sidecars, cel.ListType(cel.DynType)),
+			PodSetRule:   rule,
+			when:         c.compile(field+"when", rule.When, cel.BoolType),
+			count:        c.compile(field+"count", rule.Count, cel.IntType),
+			late:         c.compile(field+"late", rule.Late, cel.BoolType),
+			labels:       c.compile(field+"labels", rule.Labels, anyMap),
+			sidecars:     c.compile(field+"sidecars", rule.Sidecars, cel.ListType(cel.DynType)),
+			volumeClaims: c.compile(field+"volumeClaims", rule.VolumeClaims, anyMap),
 		})
 	}
 	if err := errors.Join(c.errs...); err != nil {

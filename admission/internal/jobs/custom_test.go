@@ -280,3 +280,24 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestAJobSetsPodsHaveTheClaimsThatTheyMount(t *testing.T) {
+	podSets := func(metadata string) []PodSet {
+		return read(t, `{apiVersion: jobset.x-k8s.io/v1alpha2, kind: JobSet, metadata: {`+metadata+`}, spec: {
+			volumeClaimPolicies: [{templates: [{metadata: {name: data}}]}, {templates: [{metadata: {name: unused}}]}],
+			replicatedJobs: [
+				{name: mounts, template: {spec: {template: {spec: {containers: [{name: main, volumeMounts: [{name: data, mountPath: /data}]}]}}}}},
+				{name: bare, template: {spec: {template: TEMPLATE}}}]}}`).PodSets
+	}
+	a, b, inFile := podSets("name: a, uid: a-uid"), podSets("name: b, uid: b-uid"), podSets("name: a")
+	want := []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data-a"}}}}
+	if diff := cmp.Diff(want, a[0].Template.Spec.Volumes); diff != "" {
+		t.Error(diff)
+	}
+	if len(a[1].Template.Spec.Volumes)+len(inFile[0].Template.Spec.Volumes) > 0 {
+		t.Error("a pod that mounts nothing, or that of a JobSet that does not exist yet, has a volume")
+	}
+	if a[0].Key != inFile[0].Key || a[0].SchedulingKey == b[0].SchedulingKey {
+		t.Error("the claim should be part of SchedulingKey, and not of Key")
+	}
+}

@@ -21,7 +21,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Variable("name", cel.StringType),
 		cel.Variable("templates", cel.ListType(cel.DynType)),
 		cel.Variable("conditions", cel.ListType(cel.StringType)),
-		cel.OptionalTypes(), ext.Math(), ext.Strings(), ext.Bindings(),
+		cel.OptionalTypes(), ext.Math(), ext.Strings(), ext.Bindings(), ext.Lists(), ext.TwoVarComprehensions(),
 	)
 })
 

@@ -62,7 +62,8 @@ type PodSet struct {
 	// and the labels that the job's controller would give the pods.
 	Template *corev1.PodTemplateSpec
 	// Key is equal for templates that yield the same pod in the same namespace.
-	// It ignores the owner, and generated labels unless the pod's own scheduling rules may read them.
+	// It ignores the owner and the volumes that the job's controller adds, and generated
+	// labels unless the pod's own scheduling rules may read them.
 	Key string
 	// SchedulingKey is equal for templates in one namespace that agree in what scheduling
 	// reads. They may differ in images, commands, environment, time limits and the labels

@@ -68,6 +68,9 @@ type PodSetRule struct {
 	Labels string `json:"labels,omitempty"`
 	// Sidecars are the containers that it adds, as a list of their resources.
 	Sidecars string `json:"sidecars,omitempty"`
+	// VolumeClaims are the PersistentVolumeClaims that it adds to a pod that mounts
+	// them, as a map from the volume's name to the claim's.
+	VolumeClaims string `json:"volumeClaims,omitempty"`
 }
 
 // ChildRule is for a job whose controller renders it into a job of another

@@ -25,6 +25,10 @@
       job.spec.?startupPolicy.startupPolicyOrder.orValue('') == 'InOrder' && name != job.spec.replicatedJobs[0].name
     labels: >-
       {'jobset.sigs.k8s.io/jobset-name': job.metadata.?name.orValue(''), 'jobset.sigs.k8s.io/replicatedjob-name': name}
+    # The controller makes the claims while the JobSet is suspended. One in a file has none yet.
+    volumeClaims: >-
+      (has(job.metadata.uid) ? job.spec.?volumeClaimPolicies.orValue([]) : []).map(p, p.?templates.orValue([])).flatten()
+        .transformMapEntry(i, t, {t.metadata.name: t.metadata.name + '-' + job.metadata.name})
   stopped: >-
     'Suspended' in conditions && job.status.?replicatedJobsStatus.orValue([]).all(s, s.active == 0)
   finished: >-

@@ -96,7 +96,7 @@ func (r *Reader) member(pod *corev1.Pod) *Member {
 		ObjectMeta: metav1.ObjectMeta{Labels: without(pod.Labels, v1alpha1.LabelQueue)},
 		Spec:       schedulingSpec(&pod.Spec, stamp),
 	}
-	m.addPodSet(PodSet{Name: podSet, Count: 1, Real: true}, template, nil)
+	m.addPodSet(PodSet{Name: podSet, Count: 1, Real: true}, template, additions{})
 	m.shape = shapeOf(m.PodSets[0].Template.Spec)
 	return m
 }

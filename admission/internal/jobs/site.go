@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // site is the place of one pod template in a job.
@@ -89,6 +90,10 @@ func (s site) read(job *Job) error {
 		// It was added or replaced since, so no admission covers its pods.
 		job.Admission = ""
 	}
+	added := additions{
+		labels:  evaluate(s.scope, s.rule.labels, map[string]string(nil)),
+		volumes: mountedClaims(&template.Spec, evaluate(s.scope, s.rule.volumeClaims, map[string]string(nil))),
+	}
 	dropUnknownMounts(&template.Spec)
 	var sidecars []corev1.ResourceRequirements
 	if err := decode(evaluateJSON(s.scope, s.rule.sidecars), &sidecars); err != nil {
@@ -110,8 +115,27 @@ func (s site) read(job *Job) error {
 		Count: int(evaluate(s.scope, s.rule.count, int64(1))),
 		Late:  evaluate(s.scope, s.rule.late, false),
 	}
-	job.addPodSet(set, &template, evaluate(s.scope, s.rule.labels, map[string]string(nil)))
+	job.addPodSet(set, &template, added)
 	return s.scope.err
+}
+
+// mountedClaims returns a volume for each of the claims, by volume name, that the pod mounts and lacks.
+func mountedClaims(spec *corev1.PodSpec, claims map[string]string) []corev1.Volume {
+	lacking := sets.New[string]()
+	for _, container := range slices.Concat(spec.InitContainers, spec.Containers) {
+		for _, mount := range container.VolumeMounts {
+			lacking.Insert(mount.Name)
+		}
+	}
+	for _, volume := range spec.Volumes {
+		lacking.Delete(volume.Name)
+	}
+	var volumes []corev1.Volume
+	for _, name := range sets.List(lacking.Intersection(sets.KeySet(claims))) {
+		source := corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claims[name]}}
+		volumes = append(volumes, corev1.Volume{Name: name, VolumeSource: source})
+	}
+	return volumes
 }
 
 // dropUnknownMounts drops the mounts of volumes that the job's controller adds,

@@ -21,17 +21,23 @@ const MainPodSet = "main"
 // AddPodSet is for the packages that make a Job of something else.
 func (j *Job) AddPodSet(set PodSet, template *corev1.PodTemplateSpec) {
 	dropUnknownMounts(&template.Spec)
-	j.addPodSet(set, template, nil)
+	j.addPodSet(set, template, additions{})
+}
+
+// additions are what a job's controller gives its pods besides their template.
+type additions struct {
+	// labels differ from job to job, so they are part of Key only if the pod's scheduling
+	// rules may read them. An empty value is one that is not known yet.
+	labels map[string]string
+	// volumes are not part of Key.
+	volumes []corev1.Volume
 }
 
 // addPodSet gives the set a template and its keys, and adds it to the job.
-// generated holds the labels that a controller gives the pods. They differ from
-// job to job, so they are part of Key only if the pod's scheduling rules may read them.
-// An empty value is one that is not known yet.
-func (j *Job) addPodSet(set PodSet, source *corev1.PodTemplateSpec, generated map[string]string) {
+func (j *Job) addPodSet(set PodSet, source *corev1.PodTemplateSpec, added additions) {
 	template := &corev1.PodTemplateSpec{
 		ObjectMeta: metav1.ObjectMeta{
-			Labels:      without(source.Labels, slices.Collect(maps.Keys(generated))...),
+			Labels:      without(source.Labels, slices.Collect(maps.Keys(added.labels))...),
 			Annotations: without(source.Annotations, v1alpha1.AnnotationOwner, v1alpha1.AnnotationPodSet),
 		},
 		Spec: source.Spec,
@@ -45,7 +51,7 @@ func (j *Job) addPodSet(set PodSet, source *corev1.PodTemplateSpec, generated ma
 		}
 	}
 	if readsPodLabels(&template.Spec) {
-		template.Labels = withGenerated(source.Labels, generated)
+		template.Labels = withGenerated(source.Labels, added.labels)
 	}
 
 	switch {
@@ -65,10 +71,11 @@ func (j *Job) addPodSet(set PodSet, source *corev1.PodTemplateSpec, generated ma
 	}
 	set.Template = template
 	set.Key = key(j.Namespace, template)
-	set.SchedulingKey = j.schedulingKey(&set, generated)
+	template.Spec.Volumes = slices.Concat(template.Spec.Volumes, added.volumes)
+	set.SchedulingKey = j.schedulingKey(&set, added.labels)
 
 	// The keys leave out what follows, which is only there for the dry run.
-	template.Labels = withGenerated(source.Labels, generated)
+	template.Labels = withGenerated(source.Labels, added.labels)
 	template.OwnerReferences = j.podOwners()
 	j.PodSets = append(j.PodSets, set)
 }
