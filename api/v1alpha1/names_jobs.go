@@ -13,3 +13,11 @@ const (
 	// gpugate sets it in each template.
 	AnnotationOwner = "gpugate.dev/owner"
 )
+
+// Reasons of events on a job.
+const (
+	// ReasonWriteRefused says that the API server refuses a write that gpugate makes for the job.
+	ReasonWriteRefused = "WriteRefused"
+	// ReasonResumed says that applying its manifest suspended an admitted job, which goes on.
+	ReasonResumed = "Resumed"
+)

@@ -150,9 +150,19 @@ func (w *jobWriter) sync(ctx context.Context, key jobKey) error {
 	w.mu.Unlock()
 
 	err := w.write(ctx, r, intent, stored, skipTicket)
+	if isRefusal(err) {
+		w.updates.add(func(e *engine.Engine) { e.WriteRefused(key.UID, err, time.Now()) })
+	}
 	// Events come last, as nothing waits for them, and are sent even if a write fails.
 	w.sendEvents(ctx, intent)
 	return err
+}
+
+// isRefusal reports whether validation, a policy, a webhook or a lack of rights stopped a write.
+func isRefusal(err error) bool {
+	var status apierrors.APIStatus
+	return errors.As(err, &status) && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) && !apierrors.IsNotFound(err) &&
+		!apierrors.IsTooManyRequests(err) && !apierrors.IsServerTimeout(err) && !apierrors.IsTimeout(err)
 }
 
 func (w *jobWriter) write(ctx context.Context, r *record, intent engine.Intent, stored *v1alpha1.Ticket, skipTicket bool) error {
@@ -245,10 +255,7 @@ func (w *jobWriter) pin(ctx context.Context, r *record, pins []pinning.Pin) erro
 		if r.pinned[pod.UID] {
 			return
 		}
-		patch, err := pins[i].Patch()
-		if err == nil {
-			_, err = w.clients.Kube.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
-		}
+		err := w.release(ctx, pins[i])
 		if err == nil {
 			w.updates.add(func(e *engine.Engine) { e.Pinned(pod.UID) })
 		} else if !apierrors.IsNotFound(err) {
@@ -267,6 +274,22 @@ func (w *jobWriter) pin(ctx context.Context, r *record, pins []pinning.Pin) erro
 	return errors.Join(errs...)
 }
 
+func (w *jobWriter) release(ctx context.Context, pin pinning.Pin) error {
+	send := func(build func() ([]byte, error), subresource ...string) error {
+		patch, err := build()
+		if err == nil {
+			_, err = w.clients.Kube.CoreV1().Pods(pin.Pod.Namespace).Patch(ctx, pin.Pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, subresource...)
+		}
+		return err
+	}
+	if pin.Nominate {
+		if err := send(pin.NominationPatch, "status"); err != nil {
+			return err
+		}
+	}
+	return send(pin.Patch)
+}
+
 func (w *jobWriter) sendEvents(ctx context.Context, intent engine.Intent) {
 	if intent.Job == nil {
 		return
@@ -279,6 +302,12 @@ func (w *jobWriter) sendEvents(ctx context.Context, intent engine.Intent) {
 		about.Kind, about.Name, about.UID = pod.Kind, pod.Name, pod.UID
 	}
 	for _, event := range intent.Events {
-		sendEvent(ctx, w.clients, about, event)
+		if !event.OnService {
+			sendEvent(ctx, w.clients, about, event)
+		} else if service, err := w.jobs.ServiceReference(ctx, intent.Job); err == nil {
+			sendEvent(ctx, w.clients, service, event)
+		} else {
+			klog.FromContext(ctx).V(2).Info("Dropped an event", "object", klog.KRef(about.Namespace, intent.Job.Service.Name), "reason", event.Reason, "err", err)
+		}
 	}
 }

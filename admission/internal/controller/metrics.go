@@ -55,6 +55,7 @@ func countEvents(intent engine.Intent) {
 	queue := intent.Ticket.Spec.Queue
 	for _, event := range intent.Events {
 		switch {
+		case event.OnService:
 		case event.Evicted:
 			evictions.WithLabelValues(queue, event.Reason).Inc()
 		case event.Reason == v1alpha1.ReasonAdmitted:

@@ -45,8 +45,14 @@ type admission struct {
 	plannedKeys map[string]string
 	// shapes are the real pods, by pod set key. The cache may drop them while the job runs.
 	shapes map[string]*shape
-	// lostNode is the node that the job is recovering from, if this engine saw it go.
-	lostNode string
+	// lost is what the job is recovering from, if this engine saw it go, and displaced is
+	// true if that was only its room on a node.
+	lost      string
+	displaced bool
+	// failedOn has a node for each pod whose replacement should go elsewhere.
+	failedOn []string
+	// preempted is true if other jobs were evicted for this admission.
+	preempted bool
 	// reportedFailures are those of its hardware that the job has had an event for.
 	reportedFailures sets.Set[failureKey]
 
@@ -57,7 +63,8 @@ type admission struct {
 
 // admit starts an admission with no assignments.
 func (job *jobState) admit(path []string, record v1alpha1.Admission, message string, now time.Time) {
-	job.admission = &admission{path: path, progressAt: now, plannedKeys: map[string]string{}}
+	job.admission = &admission{path: path, progressAt: now, plannedKeys: map[string]string{}, preempted: job.ticket.Status().Preempting}
+	job.refusedWrite = ""
 	for _, set := range job.object.PodSets {
 		job.admission.plannedKeys[set.Name] = set.Key
 	}
@@ -167,15 +174,26 @@ func (s *state) dropRevokedAdmission(job *jobState) {
 // evictForBindTimeout evicts with a back-off that doubles for each timeout in a row.
 func (s *state) evictForBindTimeout(job *jobState, cause string, nodes []string) {
 	wait := backoff(s.options.BindBackoff, maxBackoff, int(job.ticket.Evictions().BindTimeouts)+1)
+	if job.refusedWrite != "" {
+		cause += fmt.Sprintf("; the API server refused %.500s", job.refusedWrite)
+	}
 	job.evict(ticket.Eviction{
 		Reason: v1alpha1.ReasonBindTimeout, Message: fmt.Sprintf("%s; the job gave back its quota and is tried again in %s", cause, wait),
 		Backoff: wait, BindTimeout: true, AvoidNodes: nodes,
 	})
+	s.failures.noteBindTimeout(job, nodes, s.now)
 }
 
 func (s *state) evictForLostNode(job *jobState) {
-	message := fmt.Sprintf("the job lost %s, and no other node has room for its pods", cmp.Or(job.admission.lostNode, "a node"))
-	if timeout := s.timeoutsFor(job).recovery; timeout > 0 {
+	for _, pod := range job.podsInOrder() {
+		// The dry run would fit again at once, so the job must back off.
+		if pod.shape != nil && pod.awaitsRelease() {
+			s.evictForBindTimeout(job, fmt.Sprintf("pod %s is not what a dry run of its template showed, and no node has room for it", pod.Name), nil)
+			return
+		}
+	}
+	message := fmt.Sprintf("the job lost %s, and no other node has room for its pods", cmp.Or(job.admission.lost, "a node"))
+	if timeout := s.recoveryTimeout(job); timeout > 0 {
 		message += fmt.Sprintf(" after %s", timeout)
 	}
 	job.evict(ticket.Eviction{Reason: v1alpha1.ReasonNodeLost, Message: message})

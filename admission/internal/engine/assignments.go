@@ -15,6 +15,8 @@ import (
 type match struct {
 	pinning.StoredAssignment
 	pod *trackedPod
+	// givenUp is true once the releaser has found that the assignment no longer holds.
+	givenUp bool
 }
 
 type podSetOnNode struct{ podSet, node string }
@@ -79,6 +81,10 @@ func (job *jobState) dropSpareAssignments(matches []match) []match {
 		}
 		spare[m.PodSet]--
 		job.giveUp(m.StoredAssignment)
+		// A pod of a group that is replaced by one of another shape must not lose its room to other jobs.
+		if _, essential := job.shortfall(); len(job.object.Members) > 0 && essential > 0 {
+			job.displace("the room of a pod that was replaced by another")
+		}
 		return true
 	})
 }
@@ -110,7 +116,7 @@ func (m *localMode) dropLostAssignments(job *jobState, matches []match) []match 
 		}
 		unassigned[match.PodSet]--
 		job.giveUp(match.StoredAssignment)
-		job.admission.lostNode = match.Node
+		job.admission.lost = match.Node
 		job.ticket.SetRecovering(true)
 		return true
 	})
@@ -119,6 +125,23 @@ func (m *localMode) dropLostAssignments(job *jobState, matches []match) []match 
 func (job *jobState) giveUp(assignment pinning.StoredAssignment) {
 	job.admission.released = append(job.admission.released, assignment)
 	job.admission.releasedIn = job.ticket.NextRevision()
+}
+
+// displace has the job recover from the loss of room that may soon be free again.
+func (job *jobState) displace(lost string) {
+	job.admission.lost = lost
+	job.admission.displaced = true
+	job.ticket.SetRecovering(true)
+}
+
+// recoveryTimeout is how long a recovering job may wait. Pods that run are not stopped
+// sooner than they would be for a pod that was released and did not bind.
+func (s *state) recoveryTimeout(job *jobState) time.Duration {
+	timeouts := s.timeoutsFor(job)
+	if job.admission.displaced && slices.ContainsFunc(job.live, (*trackedPod).isBound) {
+		return max(timeouts.recovery, timeouts.bind)
+	}
+	return timeouts.recovery
 }
 
 // accepts reports whether the assignment's node would take a new pod.

@@ -164,7 +164,7 @@ func (c *cycle) leaveWaiting(r *request, o *outcome) {
 
 	switch {
 	case job.phase() == recovering:
-		if deadline := job.ticket.Status().Admission.RecoveringSince.Add(r.timeouts.recovery); c.now.Before(deadline) {
+		if deadline := job.ticket.Status().Admission.RecoveringSince.Add(c.recoveryTimeout(job)); c.now.Before(deadline) {
 			c.trigger.wakeAt(deadline)
 		} else {
 			c.evictForLostNode(job)

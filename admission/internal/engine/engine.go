@@ -62,6 +62,7 @@ type Engine struct {
 	// arrivals are the jobs that may need a Ticket.
 	arrivals []*jobState
 	census   census
+	told     serviceEvents
 	// treeStale is set when a Queue has changed, and statusSeen when a status was
 	// observed, which may not be the one that was reported.
 	treeStale, statusSeen bool
@@ -77,7 +78,7 @@ func New(options Options) *Engine {
 	options.MessageInterval = cmp.Or(options.MessageInterval, DefaultOptions.MessageInterval)
 	s := newState(options)
 	local := newLocalMode(s)
-	return &Engine{state: s, local: local, kueue: newKueueMode(s), remote: newRemoteMode(s, local), forecaster: &forecaster{state: s}, census: census{}, treeStale: true}
+	return &Engine{state: s, local: local, kueue: newKueueMode(s), remote: newRemoteMode(s, local), forecaster: &forecaster{state: s}, census: census{}, told: serviceEvents{}, treeStale: true}
 }
 
 // Decide acts on everything that was set or deleted since the last call. The first
@@ -93,6 +94,7 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 	e.refreshDerived()
 	e.createTickets()
 	s.jobs.resyncDue(now)
+	s.out.Changed = s.failures.expire(now)
 	e.syncJobs()
 	e.warm = e.warm || e.warmUp()
 	if !e.warm {
@@ -114,6 +116,7 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 	out.Outsiders = e.kueue.workloads.takeOutsiders()
 	out.Changed = out.Changed || e.statusSeen
 	out.Next = earliest(earliest(s.trigger.next(now), s.jobs.timers.next()), forecastAt)
+	out.Next = earliest(out.Next, s.failures.nextReportChange())
 	e.statusSeen = false
 	return out
 }
@@ -232,9 +235,10 @@ func (e *Engine) writeIntents(logger klog.Logger) {
 		intent := Intent{UID: job.uid, Revision: revision.Number, Job: job.object, Ticket: revision.Object, Step: job.step, Events: revision.Events}
 		if job.isAdmitted() {
 			intent.Withdrawn = job.admission.withdrawn
-			intent.Pins = job.pendingPins()
+			intent.Pins = s.pendingPins(job)
 		}
 		logEvictions(logger, job, intent.Events)
+		intent.Events = e.withServiceEvents(job, intent.Events)
 		s.out.Intents = append(s.out.Intents, intent)
 		s.out.Changed = true
 	}

@@ -18,6 +18,9 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
+// refusalInterval is the least time between two events about a job's refused writes.
+const refusalInterval = 5 * time.Minute
+
 // Set records a new object or a new version of one. Jobs go to SetJob. The
 // engine keeps the object and never modifies it.
 func (e *Engine) Set(obj runtime.Object) { e.observe(obj, true) }
@@ -42,6 +45,8 @@ func (e *Engine) observe(obj runtime.Object, exists bool) {
 		e.statusSeen = true
 	case *v1alpha1.GPUPool:
 		e.statusSeen = true
+	case *corev1.Node:
+		s.failures.observeNode(obj, exists)
 	case *resourcev1.ResourceClaim:
 		// The pods that use the claim may have settled with it.
 		for _, consumer := range obj.Status.ReservedFor {
@@ -114,6 +119,8 @@ func (e *Engine) observePod(pod *corev1.Pod, exists bool) {
 		// An orphan delete strips a pod's owner, but not its stamp.
 		owner, podSet = tracked.stamp.Job, tracked.stamp.PodSet
 		tracked.pinned = true
+		// A pod that was only nominated is charged where it runs.
+		tracked.stamp.Node = cmp.Or(pod.Spec.NodeName, tracked.stamp.Node)
 	}
 	tracked.podSet = podSet
 	if job := s.jobs.byUID[owner]; job != nil && job.object != nil && job.namespace != pod.Namespace {
@@ -124,9 +131,10 @@ func (e *Engine) observePod(pod *corev1.Pod, exists bool) {
 	e.updateLoad(pod, owner, exists)
 
 	if job, before := s.jobs.removePod(pod.UID); before != nil {
-		tracked.settled = before.settled
-		tracked.refused = before.refused
-		tracked.nodeLabels = before.nodeLabels
+		tracked.podHistory = before.podHistory
+		if job.ticket != nil && !before.hasEnded() && tracked.hasEnded() && tracked.isBound() && pod.DeletionTimestamp == nil {
+			job.ended = append(job.ended, tracked)
+		}
 		if job.isAdmitted() && !before.hasFailed() && (tracked.hasFailed() || !exists && !before.hasEnded()) {
 			job.admission.podFailures++
 		}
@@ -190,6 +198,21 @@ func (e *Engine) Written(uid types.UID, revision uint64) {
 func (e *Engine) Pinned(pod types.UID) {
 	if job := e.state.jobs.byPod[pod]; job != nil && job.pods[pod].stamp != nil {
 		job.pods[pod].pinned = true
+	}
+}
+
+// WriteRefused records why the API server does not take a write of an Intent.
+func (e *Engine) WriteRefused(uid types.UID, refusal error, now time.Time) {
+	job := e.state.jobs.byUID[uid]
+	if job == nil || job.ticket == nil {
+		return
+	}
+	job.refusedWrite = refusal.Error()
+	// An event renews the Intent, and so brings the next refusal.
+	if now.Sub(job.refusedWriteAt) >= refusalInterval {
+		job.refusedWriteAt = now
+		e.state.tickets.Now = now
+		job.ticket.Record(Event{Reason: v1alpha1.ReasonWriteRefused, Message: job.refusedWrite})
 	}
 }
 

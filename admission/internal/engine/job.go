@@ -22,6 +22,9 @@ type jobState struct {
 	// pods are those that are gated or that gpugate released.
 	pods map[types.UID]*trackedPod
 
+	// ended are the pods that have ended by themselves since the last sync.
+	ended []*trackedPod
+
 	// mode, clock and live are from the last sync. live are the released pods that may
 	// still use their node, oldest first.
 	mode  mode
@@ -45,6 +48,9 @@ type jobState struct {
 	// step is the write that the job's object needs, as of stepVersion.
 	step        Step
 	stepVersion string
+	// refusedWrite is the API server's last refusal since the admission, and refusedWriteAt the last event about one.
+	refusedWrite   string
+	refusedWriteAt time.Time
 
 	// standing and limit are as of when the job was last queued.
 	standing standing
@@ -184,10 +190,10 @@ func stepToWait(job *jobs.Job) Step {
 
 func stepToRun(job *jobs.Job, admissionID string) Step {
 	switch {
-	case job.Admission == admissionID && job.Suspended:
+	case job.Admission == admissionID && job.Suspended && !job.SuspendedByApply:
 		// gpugate resumed the job, so someone else has suspended it since.
 		return AddHold
-	case job.Admission == admissionID:
+	case job.Admission == admissionID && !job.Suspended:
 		return NoStep
 	case job.Stopped:
 		return Resume

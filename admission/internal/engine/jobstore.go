@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 )
@@ -16,6 +17,8 @@ type jobStore struct {
 	byUID  map[types.UID]*jobState
 	byPod  map[types.UID]*jobState
 	byNode map[string]sets.Set[*jobState]
+	// unmarked are, by their controller, the gated pods that name no job but themselves.
+	unmarked map[types.UID]sets.Set[types.UID]
 	// admitted are by queue.
 	admitted map[string]sets.Set[*jobState]
 	// unbound jobs are admitted, and have pods to bind. The capacity of leaving jobs is about
@@ -33,6 +36,7 @@ func newJobStore() *jobStore {
 		byUID:    map[types.UID]*jobState{},
 		byPod:    map[types.UID]*jobState{},
 		byNode:   map[string]sets.Set[*jobState]{},
+		unmarked: map[types.UID]sets.Set[types.UID]{},
 		admitted: map[string]sets.Set[*jobState]{},
 		unbound:  sets.New[*jobState](),
 		leaving:  sets.New[*jobState](),
@@ -66,6 +70,25 @@ func (s *jobStore) addPod(owner types.UID, pod *trackedPod) {
 	}
 	job.pods[pod.UID] = pod
 	s.byPod[pod.UID] = job
+	if parent := metav1.GetControllerOfNoCopy(pod); parent != nil && owner == pod.UID && pod.stamp == nil {
+		if s.unmarked[parent.UID] == nil {
+			s.unmarked[parent.UID] = sets.New[types.UID]()
+		}
+		s.unmarked[parent.UID].Insert(pod.UID)
+		s.resync(s.byUID[parent.UID])
+	}
+}
+
+// adoptUnmarkedPods gives a job the pods that it controls and that lack its annotations.
+func (s *jobStore) adoptUnmarkedPods(job *jobState) {
+	for uid := range s.unmarked[job.uid] {
+		pod := s.byPod[uid].pods[uid]
+		if podSet := job.object.PodSetOf(pod.Pod); podSet != "" && pod.Namespace == job.namespace {
+			s.removePod(uid)
+			pod.podSet = podSet
+			s.addPod(job.uid, pod)
+		}
+	}
 }
 
 // removePod returns the pod as it was tracked, and its job, or nil.
@@ -77,6 +100,9 @@ func (s *jobStore) removePod(uid types.UID) (*jobState, *trackedPod) {
 	pod := job.pods[uid]
 	delete(job.pods, uid)
 	delete(s.byPod, uid)
+	if parent := metav1.GetControllerOfNoCopy(pod); parent != nil && s.unmarked[parent.UID].Delete(uid).Len() == 0 {
+		delete(s.unmarked, parent.UID)
+	}
 	s.resync(job)
 	return job, pod
 }

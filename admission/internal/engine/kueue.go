@@ -246,7 +246,7 @@ func (m *kueueMode) followPods(job *jobState) []match {
 		}
 		usage, settled := m.observed.cluster.Settled(pod.Pod)
 		pod.settled = settled
-		matches = append(matches, match{pinning.StoredAssignment{PodSet: pod.podSet, Node: pod.Spec.NodeName, Usage: usage}, pod})
+		matches = append(matches, match{StoredAssignment: pinning.StoredAssignment{PodSet: pod.podSet, Node: pod.Spec.NodeName, Usage: usage}, pod: pod})
 		unassigned[pod.podSet]--
 		key := podSetOnNode{pod.podSet, pod.Spec.NodeName}
 		planned[key]--

@@ -10,7 +10,11 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-const stoppingMessage = "pods from an earlier admission are still running"
+const (
+	stoppingMessage = "pods from an earlier admission are still running"
+	resumedMessage  = "applying the job's manifest suspended it, so it is resumed; to stop it, add the annotation " + v1alpha1.AnnotationHold +
+		", and to spare its pods, put the scheduling gate " + v1alpha1.SchedulingGate + " in the manifest in place of suspend"
+)
 
 // localMode runs jobs on this cluster's nodes, with their pods gated and then pinned.
 type localMode struct {
@@ -44,6 +48,7 @@ func (m *localMode) validate(job *jobState, queue *quota.Queue) *refusal {
 
 func (m *localMode) sync(job *jobState) {
 	m.releaser.blocked.Delete(job)
+	m.learnFromEndedPods(job)
 	if job.isAdmitted() {
 		m.syncAdmission(job)
 	}
@@ -76,6 +81,7 @@ func (m *localMode) syncWaiting(job *jobState) {
 	m.syncPriority(job)
 	job.setStep(stepToWait(job.object))
 
+	m.failures.passOn(job)
 	evictions := t.Evictions()
 	isStopping := job.phase() == revoking || job.phase() == stopping
 	if job.draining && !isStopping {
@@ -92,6 +98,8 @@ func (m *localMode) syncWaiting(job *jobState) {
 			t.SetWaiting(v1alpha1.ReasonBlocked, stoppingMessage)
 		}
 	case job.isEvictedCopy():
+	case job.object.Blocker != "":
+		t.SetWaiting(v1alpha1.ReasonBlocked, job.object.Blocker)
 	case job.isBackingOff():
 		if !t.Shows(evictions.LastReason) {
 			t.SetWaiting(evictions.LastReason, "the job backs off until "+evictions.NotBefore.UTC().Format(time.RFC3339))
@@ -110,7 +118,13 @@ func (m *localMode) syncAdmitted(job *jobState) {
 	if job.ticket.IsStored(a.releasedIn) {
 		a.released = nil
 	}
-	job.setStep(stepToRun(job.object, job.ticket.Status().Admission.ID))
+	step := stepToRun(job.object, job.ticket.Status().Admission.ID)
+	if step == Resume && job.step != Resume && job.object.Admission == job.ticket.Status().Admission.ID {
+		job.ticket.Record(Event{Reason: v1alpha1.ReasonResumed, Message: resumedMessage})
+	}
+	job.setStep(step)
+	m.jobs.adoptUnmarkedPods(job)
+	job.followReplica()
 
 	matches := matchPods(a.assignments, job.live)
 	repriced := reprice(matches)
@@ -132,10 +146,15 @@ func (m *localMode) syncAdmitted(job *jobState) {
 	}
 	m.reserve(job, matches)
 	if job.isResumed() && readable {
-		m.releaser.release(job, matches)
+		matches = m.releaser.release(job, matches)
 	}
-	if !job.hasScheduled() && job.isResumed() && job.allWereBound(matches) {
+	if len(matches) != len(a.assignments) {
+		job.setAssignments(assignmentsOf(matches))
+		m.reserve(job, matches)
+	}
+	if !job.hasScheduled() && job.isResumed() && job.phase() != recovering && job.allWereBound(matches) {
 		job.ticket.SetScheduled()
+		m.failures.noteScheduled(job)
 		// That may be what a queue with waitForPodsScheduled waits for.
 		if slices.ContainsFunc(m.tree.Resolve(a.path), func(queue *quota.Queue) bool { return queue.Spec.WaitForPodsScheduled }) {
 			m.trigger.runCycle()
@@ -152,6 +171,7 @@ func (m *localMode) queueForMorePods(job *jobState) {
 	missing, essential := job.shortfall()
 	if essential == 0 {
 		job.ticket.SetRecovering(false)
+		job.admission.displaced = false
 	}
 	if missing == 0 {
 		job.ticket.RemoveCondition(v1alpha1.ConditionWantsMorePods)

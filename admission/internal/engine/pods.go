@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
-	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
@@ -20,14 +19,23 @@ type trackedPod struct {
 	stamp *v1alpha1.Stamp
 	// pinned is true once the release is known to have been written.
 	pinned bool
-	// settled is true once the cluster's table counts the pod and its claims as load.
-	settled bool
 	// usage is what a settled pod really has, or nil until this version of it is priced.
 	usage *v1alpha1.Usage
+	podHistory
+}
+
+// podHistory is what one version of a pod passes on to the next.
+type podHistory struct {
+	// settled is true once the cluster's table counts the pod and its claims as load.
+	settled bool
 	// nodeLabels are the last that its node had.
 	nodeLabels map[string]string
 	// refused is true once the job has been told that the pod is too large for its assignment.
 	refused bool
+	// replans counts the assignments that did not hold for the pod. shape is set if that
+	// was because the pod differs from its dry run.
+	replans int
+	shape   *shape
 }
 
 func (p *trackedPod) hasEnded() bool {
@@ -37,6 +45,11 @@ func (p *trackedPod) hasEnded() bool {
 // hasFailed counts a deletion as the Job controller does.
 func (p *trackedPod) hasFailed() bool {
 	return p.Status.Phase == corev1.PodFailed || p.DeletionTimestamp != nil && !p.hasEnded()
+}
+
+// wasRefused reports whether the kubelet failed the pod for the node's sake, as with OutOfcpu or Evicted.
+func (p *trackedPod) wasRefused() bool {
+	return p.Status.Phase == corev1.PodFailed && p.Status.Reason != "" && p.Status.Reason != "DeadlineExceeded"
 }
 
 func (p *trackedPod) isBound() bool { return p.Spec.NodeName != "" }
@@ -99,14 +112,4 @@ func (job *jobState) overduePods() (overdue []*trackedPod) {
 	}
 	slices.SortFunc(overdue, comparePods)
 	return overdue
-}
-
-func (job *jobState) pendingPins() []pinning.Pin {
-	var pins []pinning.Pin
-	for _, pod := range job.podsInOrder() {
-		if pod.stamp != nil && !pod.pinned {
-			pins = append(pins, pinning.Pin{Pod: pod.Pod, Stamp: pod.stamp, Admission: job.ticket.Status().Admission.ID})
-		}
-	}
-	return pins
 }

@@ -18,7 +18,8 @@ type preemptor struct{ *planner }
 
 func (p *planner) mayPreempt() bool {
 	policy := p.queue.Spec.Preemption
-	return !p.job.isAdmitted() && (policy.WithinQueue || policy.Reclaim) && !p.cycle.observed.neverPreempts(p.job.object)
+	return !p.job.isAdmitted() && (policy.WithinQueue || policy.Reclaim) && !p.cycle.observed.neverPreempts(p.job.object) &&
+		p.clock.hasPassed(p.cycle.failures.noPreemptionBefore(p.job))
 }
 
 // preempt finds the fewest and cheapest jobs whose eviction makes this one fit, or returns nil.

@@ -2,34 +2,47 @@ package engine
 
 import (
 	"fmt"
-	"maps"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-const outgrownMessage = "it asks for more devices than the job was admitted with"
+const (
+	outgrownMessage = "it asks for more devices than the job was admitted with"
+	// maxReplans is how often one pod is planned anew before it is left to the scheduler.
+	maxReplans = 3
+)
 
 // releaser lets gated pods onto their nodes.
 type releaser struct {
 	*state
-	// inFlight has, by node and pod, the kind of claims of pods that were just released.
-	inFlight map[string]map[types.UID]string
+	// inFlight has, by node, the pods that were released and have not settled, oldest first.
+	inFlight map[string][]releasedPod
 	// blocked jobs have a pod that waits for another's devices to be allocated.
 	blocked sets.Set[*jobState]
 }
 
-func newReleaser(s *state) *releaser {
-	return &releaser{state: s, inFlight: map[string]map[types.UID]string{}, blocked: sets.New[*jobState]()}
+type releasedPod struct {
+	placement.Released
+	uid types.UID
+	// claimKind is equal for like claims, and empty for none.
+	claimKind string
 }
 
-// release gives each gated pod an unused assignment.
-func (r *releaser) release(job *jobState, matches []match) {
+func newReleaser(s *state) *releaser {
+	return &releaser{state: s, inFlight: map[string][]releasedPod{}, blocked: sets.New[*jobState]()}
+}
+
+// release gives each gated pod an unused assignment that still holds for it. A pod that
+// finds none gives one up, to be planned anew. It returns the matches that remain.
+func (r *releaser) release(job *jobState, matches []match) []match {
 	gated := map[string][]*trackedPod{}
 	for _, pod := range job.podsInOrder() {
 		if pod.awaitsRelease() {
@@ -37,31 +50,25 @@ func (r *releaser) release(job *jobState, matches []match) {
 		}
 	}
 	if len(gated) == 0 {
-		return
+		return matches
 	}
 	r.forgetSettledPods()
 
 	var released bool
-	for i := range matches {
-		m := &matches[i]
-		if m.pod != nil || len(gated[m.PodSet]) == 0 || !r.accepts(job, m.StoredAssignment) {
-			continue
+	for i := range job.object.PodSets {
+		set := &job.object.PodSets[i]
+		s := setRelease{releaser: r, job: job, set: set}
+		for i := range matches {
+			if m := &matches[i]; m.pod == nil && m.PodSet == set.Name && len(gated[set.Name]) > 0 && r.accepts(job, m.StoredAssignment) {
+				s.vacant = append(s.vacant, m)
+			}
 		}
-		gated[m.PodSet] = r.skipUnready(job, gated[m.PodSet], m.Usage)
-		if len(gated[m.PodSet]) == 0 {
-			continue
+		for _, pod := range gated[set.Name] {
+			if len(s.vacant)+len(s.broken) > 0 && r.isReady(job, set, pod) {
+				s.place(pod)
+			}
 		}
-		pod := gated[m.PodSet][0]
-		if !r.hasTurn(job, pod, m.Node) {
-			r.blocked.Insert(job)
-			continue
-		}
-		gated[m.PodSet] = gated[m.PodSet][1:]
-		pod.stamp = &v1alpha1.Stamp{Job: job.uid, PodSet: m.PodSet, Queues: job.admission.path, Node: m.Node, Usage: m.Usage, ReleasedAt: metav1.NewTime(r.now)}
-		pod.nodeLabels = r.observed.labelsOfNode(m.Node)
-		m.pod = pod
-		released = true
-		r.noteInFlight(job, pod)
+		released = released || s.released
 	}
 	if released {
 		job.admission.progressAt = r.now
@@ -69,27 +76,114 @@ func (r *releaser) release(job *jobState, matches []match) {
 		job.clock.wakeAt(r.now.Add(r.timeoutsFor(job).bind))
 		job.ticket.Touch()
 	}
+	return slices.DeleteFunc(matches, func(m match) bool { return m.givenUp })
 }
 
-// skipUnready drops the first pods until one can be released with that usage. A pod that
-// asks for more devices stays gated: its template was edited since, or it only claims to
-// belong to the job.
-func (r *releaser) skipUnready(job *jobState, pods []*trackedPod, planned v1alpha1.Usage) []*trackedPod {
-	for i, pod := range pods {
-		if !pod.hasClaims() && !r.hasWaitedEnough(job, pod) {
+// isReady reports whether the scheduler would look at the pod, or it has waited long enough for that.
+func (r *releaser) isReady(job *jobState, set *jobs.PodSet, pod *trackedPod) bool {
+	// A plain pod that does not bind is deleted, so it must not be timed while another controller holds it.
+	if set.Real && len(pod.Spec.SchedulingGates) > 1 {
+		return false
+	}
+	return pod.hasClaims() || r.hasWaitedEnough(job, pod)
+}
+
+// setRelease hands out the unused assignments of one pod set.
+type setRelease struct {
+	*releaser
+	job *jobState
+	set *jobs.PodSet
+	// vacant are yet to be tried, and broken no longer hold for the pod that was planned.
+	vacant, broken []*match
+	// later counts the assignments that hold, but must wait for their turn.
+	later    int
+	released bool
+}
+
+func (s *setRelease) place(pod *trackedPod) {
+	cluster := s.observed.cluster
+	actual := cluster.WithClaimsOf(placement.NewPod(pod.Pod), pod.Pod)
+	// A pod whose claims cannot be resolved is left to the bind timeout.
+	needs, err := cluster.Needs(actual)
+	outgrows := func(m *match) bool { return err == nil && quota.HasMoreAccelerators(needs.Least, m.Usage) }
+	if !slices.ContainsFunc(s.vacant, func(m *match) bool { return !outgrows(m) }) && len(s.vacant) > 0 {
+		s.refuse(pod)
+		return
+	}
+
+	for i := 0; i < len(s.vacant); {
+		m := s.vacant[i]
+		holds := !outgrows(m) && (pod.replans >= maxReplans || s.holds(m, actual))
+		if !holds && s.holds(m, s.plannedShape(s.job, s.set).pod) {
+			// It will do for another pod.
+			i++
 			continue
 		}
-		// A pod whose claims cannot be resolved is left to the bind timeout.
-		needs, err := r.observed.cluster.Needs(r.observed.cluster.WithClaimsOf(placement.NewPod(pod.Pod), pod.Pod))
-		if err != nil || !quota.HasMoreAccelerators(needs.Least, planned) {
-			return pods[i:]
-		}
-		if !pod.refused {
-			pod.refused = true
-			job.ticket.Record(Event{Reason: v1alpha1.ReasonInvalid, Message: fmt.Sprintf("pod %s stays gated: %s", pod.Name, outgrownMessage)})
+		s.vacant = slices.Delete(s.vacant, i, i+1)
+		switch {
+		case !holds:
+			s.broken = append(s.broken, m)
+		case !s.hasTurn(s.job, pod, m.Node):
+			s.blocked.Insert(s.job)
+			s.later++
+		default:
+			s.stamp(pod, actual, m)
+			return
 		}
 	}
-	return nil
+
+	switch {
+	case s.later > 0:
+		s.later--
+	case len(s.broken) > 0:
+		s.replan(pod, s.broken[0])
+		s.broken = s.broken[1:]
+	default:
+		// The pod is not what its dry run showed. A plan has one shape for each set, so such pods go one at a time.
+		pod.shape = &shape{pod: actual, isReal: true, answered: true}
+		s.replan(pod, s.vacant[0])
+		s.vacant = nil
+	}
+}
+
+// refuse leaves a pod gated that asks for more devices: its template was edited since, or
+// it only claims to belong to the job.
+func (s *setRelease) refuse(pod *trackedPod) {
+	if !pod.refused {
+		pod.refused = true
+		s.job.ticket.Record(Event{Reason: v1alpha1.ReasonInvalid, Message: fmt.Sprintf("pod %s stays gated: %s", pod.Name, outgrownMessage)})
+	}
+}
+
+// holds reports whether the assignment's node is still the place for the pod.
+func (s *setRelease) holds(m *match, pod *placement.Pod) bool {
+	var ahead []placement.Released
+	for _, other := range s.inFlight[m.Node] {
+		ahead = append(ahead, other.Released)
+	}
+	return !slices.Contains(s.job.admission.failedOn, m.Node) && s.observed.cluster.FitsNow(pod, m.Node, ahead)
+}
+
+func (s *setRelease) replan(pod *trackedPod, m *match) {
+	a := s.job.admission
+	pod.replans++
+	m.givenUp = true
+	if i := slices.Index(a.failedOn, m.Node); i >= 0 {
+		a.failedOn = slices.Delete(a.failedOn, i, i+1)
+	}
+	s.job.giveUp(m.StoredAssignment)
+	s.job.displace("its room on " + m.Node)
+}
+
+func (s *setRelease) stamp(pod *trackedPod, actual *placement.Pod, m *match) {
+	job := s.job
+	pod.stamp = &v1alpha1.Stamp{Job: job.uid, PodSet: m.PodSet, Queues: job.admission.path, Node: m.Node, Usage: m.Usage, ReleasedAt: metav1.NewTime(s.now)}
+	pod.nodeLabels = s.observed.labelsOfNode(m.Node)
+	m.pod = pod
+	_, kind := s.claimKind(job, pod)
+	name := types.NamespacedName{Namespace: pod.Namespace, Name: pod.Name}
+	s.inFlight[m.Node] = append(s.inFlight[m.Node], releasedPod{placement.Released{Name: name, Pod: actual}, pod.UID, kind})
+	s.released = true
 }
 
 // hasTurn lets pods with different claims onto a node one kind at a time. A pin
@@ -99,12 +193,8 @@ func (r *releaser) hasTurn(job *jobState, pod *trackedPod, node string) bool {
 	if kind == "" || r.hasWaitedEnough(job, pod) {
 		return true
 	}
-	for _, other := range r.inFlight[node] {
-		if other != kind {
-			return false
-		}
-	}
-	return r.observed.cluster.MayGoFirst(job.uid, planned, node)
+	differs := func(other releasedPod) bool { return other.claimKind != "" && other.claimKind != kind }
+	return !slices.ContainsFunc(r.inFlight[node], differs) && r.observed.cluster.MayGoFirst(job.uid, planned, node)
 }
 
 // hasWaitedEnough gives a pod its chance to bind before the job times out, whatever holds it up.
@@ -127,25 +217,17 @@ func (r *releaser) claimKind(job *jobState, pod *trackedPod) (planned *placement
 	return planned, kind
 }
 
-func (r *releaser) noteInFlight(job *jobState, pod *trackedPod) {
-	if _, kind := r.claimKind(job, pod); kind != "" {
-		node := pod.stamp.Node
-		if r.inFlight[node] == nil {
-			r.inFlight[node] = map[types.UID]string{}
-		}
-		r.inFlight[node][pod.UID] = kind
-	}
-}
-
-// forgetSettledPods leaves in flight only the pods that still wait for their devices.
+// forgetSettledPods leaves in flight only the pods that still wait for their node or their devices.
 func (r *releaser) forgetSettledPods() {
 	for node, pods := range r.inFlight {
-		maps.DeleteFunc(pods, func(uid types.UID, _ string) bool {
-			job := r.jobs.byPod[uid]
-			return job == nil || job.pods[uid].stamp == nil || job.pods[uid].settled || job.pods[uid].hasEnded()
+		pods = slices.DeleteFunc(pods, func(released releasedPod) bool {
+			job := r.jobs.byPod[released.uid]
+			if job == nil {
+				return true
+			}
+			pod := job.pods[released.uid]
+			return pod.stamp == nil || pod.settled || pod.hasEnded() || pod.DeletionTimestamp != nil
 		})
-		if len(pods) == 0 {
-			delete(r.inFlight, node)
-		}
+		put(r.inFlight, node, pods, len(pods) > 0)
 	}
 }

@@ -67,14 +67,20 @@ func (s *state) newRequest(job *jobState, queue *quota.Queue) *request {
 	return r
 }
 
-// ownShape returns the shape of a plain pod whose claims were made from a template that
-// has changed since, and otherwise nil.
+// ownShape returns the shape of a gated pod that is not what its dry run showed, or of a
+// plain pod whose claims were made from a template that has changed since. Otherwise it returns nil.
 func (s *state) ownShape(job *jobState, set *jobs.PodSet, shared *shape) *shape {
-	if !set.Real || len(set.Template.Spec.ResourceClaims) == 0 {
+	if !job.isAdmitted() && (!set.Real || len(set.Template.Spec.ResourceClaims) == 0) {
 		return nil
 	}
 	for _, pod := range job.podsInOrder() {
 		if pod.podSet != set.Name || !pod.awaitsRelease() {
+			continue
+		}
+		if pod.shape != nil {
+			return pod.shape
+		}
+		if !set.Real {
 			continue
 		}
 		if own := s.observed.cluster.WithClaimsOf(shared.pod, pod.Pod); own != shared.pod {

@@ -55,6 +55,8 @@ type search struct {
 	upTo placement.Tier
 	// guarantor, if set, confines the plan to that queue's guarantees.
 	guarantor *quota.Queue
+	// excluded, if set, rules nodes out.
+	excluded func(node string) bool
 	// domain, if set, is the value of the job's require-same or prefer-same label.
 	domain string
 	rank   func(*corev1.Node) int
@@ -146,7 +148,7 @@ func (p *planner) fit(s search, scopes []scope) ([]placement.Assignment, *fitErr
 
 	switch result := p.place(s, scopes); {
 	case result.Fits:
-		return result.Assignments, nil
+		return p.avoidNodes(s, scopes, result.Assignments), nil
 	case result.Invalid != nil:
 		return nil, &fitError{reason: v1alpha1.ReasonInvalid, message: says(result.Invalid.Error()), invalid: true}
 	case result.TimedOut:
@@ -157,6 +159,19 @@ func (p *planner) fit(s search, scopes []scope) ([]placement.Assignment, *fitErr
 	default:
 		return nil, &fitError{reason: v1alpha1.ReasonNoFit, message: result.Message}
 	}
+}
+
+// avoidNodes looks for a plan as large that needs none of the nodes that the job tries last.
+// Their rank only orders the nodes of one pool and one domain.
+func (p *planner) avoidNodes(s search, scopes []scope, found []placement.Assignment) []placement.Assignment {
+	s.excluded = p.cycle.failures.triesLast(p.job)
+	if s.excluded == nil || s.upTo != placement.Usable || !slices.ContainsFunc(found, func(a placement.Assignment) bool { return s.excluded(a.Node) }) {
+		return found
+	}
+	if result := p.place(s, scopes); result.Fits && len(result.Assignments) >= len(found) {
+		return result.Assignments
+	}
+	return found
 }
 
 func (p *planner) overQuota(q *quota.Quota, ledger *quota.Ledger) *fitError {
@@ -241,7 +256,7 @@ func (p *planner) placeIn(s search, sc scope) *placement.Result {
 // keyOf reports false for a search that depends on more than its key could say.
 func (p *planner) keyOf(s search, sc scope) (key searchKey, shared bool) {
 	isCycleView := s.view == p.cycle.present.view || s.view == p.cycle.future.view
-	if !isCycleView || len(p.podSets) != 1 || p.job.standing.unique || s.rank != nil || s.guarantor != nil {
+	if !isCycleView || len(p.podSets) != 1 || p.job.standing.unique || s.rank != nil || s.excluded != nil || s.guarantor != nil {
 		return searchKey{}, false
 	}
 	set := p.podSets[0]
@@ -278,9 +293,9 @@ func (p *planner) placementRequest(s search) placement.Request {
 	if s.guarantor != nil {
 		request.Limits = append(request.Limits, s.ledger.GuaranteeLimits(s.guarantor, p.job.namespace)...)
 	}
-	if avoided := p.job.ticket.Evictions().AvoidNodes; len(avoided) > 0 && s.rank == nil {
+	if triesLast := p.cycle.failures.triesLast(p.job); triesLast != nil && s.rank == nil {
 		request.Rank = func(node *corev1.Node) int {
-			if slices.Contains(avoided, node.Name) {
+			if triesLast(node.Name) {
 				return 1
 			}
 			return 0
@@ -303,13 +318,15 @@ func (p *planner) homeDomain() string {
 
 // eligibility returns nil if every node is eligible.
 func (p *planner) eligibility(s search, sc scope) func(*corev1.Node, placement.Tier, *placement.Pod) string {
-	if sc == (scope{}) && s.guarantor == nil && s.upTo == placement.Usable {
+	if sc == (scope{}) && s.guarantor == nil && s.excluded == nil && s.upTo == placement.Usable {
 		return nil
 	}
 	anyAccelerator := p.wantsAnyAccelerator()
 	return func(node *corev1.Node, tier placement.Tier, pod *placement.Pod) string {
 		inPool := sc.pool != nil && scaleup.Selects(sc.pool.Spec, node.Labels)
 		switch {
+		case s.excluded != nil && s.excluded(node.Name):
+			return "are tried last"
 		case tier == placement.Starting && !isArriving(node, p.timeouts.scaleUp, p.clock.now):
 			return "have been starting for longer than scaleUp.timeout"
 		case tier == placement.New && !inPool:

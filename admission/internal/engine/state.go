@@ -26,6 +26,7 @@ type state struct {
 	histories histories
 	pools     *poolState
 	shapes    *shapeCache
+	failures  *failures
 
 	jobs    *jobStore
 	tickets *ticket.Tracker
@@ -47,6 +48,7 @@ func newState(options Options) *state {
 		jobs:      newJobStore(),
 		tickets:   &ticket.Tracker{},
 		pending:   pending.NewQueues[*jobState, classState](),
+		failures:  newFailures(),
 	}
 }
 

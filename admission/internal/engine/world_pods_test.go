@@ -62,6 +62,9 @@ func (w *world) createPod(job *modelJob) {
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: job.Ref.Name, UID: job.Ref.UID, Controller: new(true)}},
 	}}
 	pod.Spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: v1alpha1.SchedulingGate}}
+	if job.mutate != nil {
+		job.mutate(pod)
+	}
 	w.pods, w.busy = append(w.pods, &modelPod{Pod: pod, job: job}), true
 	w.engine.Set(pod.DeepCopy())
 }

@@ -76,6 +76,8 @@ type modelJob struct {
 	podLimit *int
 	// noClaims keeps its pods from getting their claims.
 	noClaims bool
+	// mutate, if set, changes its real pods and not its dry runs.
+	mutate func(*corev1.Pod)
 }
 
 func newWorld(t failer, objects ...client.Object) *world {

@@ -8,6 +8,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
@@ -98,4 +99,15 @@ func (c *Client) annotatePods(ctx context.Context, members []*jobs.Member, key s
 		}
 	}
 	return nil
+}
+
+// ServiceReference looks up the service that a job's pods were made for.
+func (c *Client) ServiceReference(ctx context.Context, job *jobs.Job) (corev1.ObjectReference, error) {
+	kind := job.Service.Kind
+	resource, _ := meta.UnsafeGuessKindToResource(kind)
+	service, err := c.metadata.Resource(resource).Namespace(job.Namespace).Get(ctx, job.Service.Name, metav1.GetOptions{})
+	if err != nil {
+		return corev1.ObjectReference{}, err
+	}
+	return corev1.ObjectReference{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind, Namespace: service.Namespace, Name: service.Name, UID: service.UID}, nil
 }

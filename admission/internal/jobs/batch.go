@@ -24,6 +24,7 @@ func (r *Reader) Batch(obj *batchv1.Job) *Job {
 	job.Gated = slices.ContainsFunc(obj.Spec.Template.Spec.SchedulingGates, isOurGate)
 	job.Started = obj.Status.StartTime != nil
 	job.Suspended = ptr.Deref(obj.Spec.Suspend, false)
+	job.SuspendedByApply = job.Suspended && job.Admission != "" && wasApplied(obj, path("spec.suspend"))
 	job.Stopped = job.Suspended && obj.Status.Active == 0 && (!job.Started || hasCondition(obj, batchv1.JobSuspended))
 	// Complete and Failed wait for the last pod to go, which on a lost node is
 	// never. The outcome is settled earlier, and such pods stay charged anyway.

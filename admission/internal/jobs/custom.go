@@ -68,6 +68,7 @@ func (r *Reader) Custom(obj *unstructured.Unstructured) *Job {
 	s.err = err
 
 	job.Suspended = suspended
+	job.SuspendedByApply = suspended && job.Admission != "" && wasApplied(obj, path(kind.Suspend))
 	job.Finished, job.Endless = evaluate(s, kind.finished, false), kind.Finished == ""
 	job.Stopped = suspended && (obj.GetGeneration() <= 1 || evaluate(s, kind.stopped, true))
 	job.PriorityClass = evaluate(s, kind.priorityClass, "")

@@ -39,14 +39,16 @@ func example(t *testing.T, name string) string {
 
 func TestExamples(t *testing.T) {
 	for name, want := range map[string]string{
-		"jobset":     "driver=1 workers=2",
-		"pytorchjob": "Master=1 Worker=1",
-		"tfjob":      "PS=1 Worker=2",
-		"mpijob":     "Launcher=1(late) Worker=2",
-		"raycluster": "head=1 gpu=2",
-		"rayjob":     "head=1 gpu=2",
-		"pod":        "main=1",
-		"pod-group":  "worker=3",
+		"deployment":      "main=2",
+		"leaderworkerset": "leader=1 worker=1",
+		"jobset":          "driver=1 workers=2",
+		"pytorchjob":      "Master=1 Worker=1",
+		"tfjob":           "PS=1 Worker=2",
+		"mpijob":          "Launcher=1(late) Worker=2",
+		"raycluster":      "head=1 gpu=2",
+		"rayjob":          "head=1 gpu=2",
+		"pod":             "main=1",
+		"pod-group":       "worker=3",
 	} {
 		job := read(t, example(t, name))
 		if got := counts(job); got != want || job.Problem != "" || job.Queue != "research" || !job.Stopped {
@@ -165,7 +167,7 @@ func TestNoAdmissionCoversAnUngatedTemplate(t *testing.T) {
 }
 
 func TestUnknownKind(t *testing.T) {
-	for _, text := range []string{`{apiVersion: apps/v1, kind: Deployment}`, `{apiVersion: kubeflow.org/v1, kind: MPIJob}`, `{}`} {
+	for _, text := range []string{`{apiVersion: apps/v1, kind: DaemonSet}`, `{apiVersion: kubeflow.org/v1, kind: MPIJob}`, `{}`} {
 		if _, err := Read(BuiltinKinds(), object(t, text)); !errors.Is(err, ErrUnknownKind) {
 			t.Errorf("%s: got %v", text, err)
 		}

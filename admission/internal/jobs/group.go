@@ -29,7 +29,11 @@ func (g *Group) Set(m *Member) {
 		g.members = map[types.UID]*Member{}
 	}
 	if g.members[m.Ref.UID] == nil {
-		if i := slices.IndexFunc(g.departed, func(old *Member) bool { return old.podSet() == m.podSet() }); i >= 0 {
+		i := slices.IndexFunc(g.departed, func(old *Member) bool { return old.Ref.Name == m.Ref.Name })
+		if i < 0 {
+			i = slices.IndexFunc(g.departed, func(old *Member) bool { return old.podSet() == m.podSet() })
+		}
+		if i >= 0 {
 			g.departed = slices.Delete(g.departed, i, i+1)
 		}
 	}
@@ -68,9 +72,10 @@ func (g *Group) Job() *Job {
 	job := &Job{
 		Ref: first.Ref, Namespace: first.Namespace, Created: first.Created, Labels: first.Labels,
 		Queue: first.Queue, PriorityClass: first.PriorityClass, Deadline: first.Deadline,
+		Controller: first.Controller, Service: first.Service, Revision: first.Revision,
 		Annotations: map[string]string{}, Finished: len(live) == 0, Members: present,
 	}
-	if name := first.group(); name != "" {
+	if name := first.group; name != "" {
 		job.Ref = v1alpha1.JobReference{APIVersion: PlainPod.Version, Kind: PodGroupKind, Name: name, UID: first.Owner}
 	}
 	for _, m := range all {
@@ -78,6 +83,7 @@ func (g *Group) Job() *Job {
 	}
 	for _, m := range slices.Backward(live) {
 		maps.Copy(job.Annotations, m.Annotations)
+		job.Blocker = cmp.Or(m.Blocker, job.Blocker)
 		if m.Deadline == 0 || job.Deadline != 0 && m.Deadline > job.Deadline {
 			job.Deadline = m.Deadline
 		}
@@ -94,6 +100,10 @@ func (g *Group) Job() *Job {
 
 	// A whole group's worth of successes is an earlier run under the same name.
 	size := first.size
+	if first.Service.Kind == StatefulSet {
+		// The size is in the template, so the newest pod has the one that holds.
+		size = present[len(present)-1].size
+	}
 	unfinished := size - len(filter(all, inState(MemberSucceeded)))%size
 	job.checkMembers(live)
 	job.count(live, size)
@@ -106,6 +116,8 @@ func (g *Group) Job() *Job {
 	g.departed = nil
 	switch {
 	case job.Finished:
+	case len(live) < unfinished && job.Service.Kind == LeaderWorkerSet:
+		job.refuse("its group has %d of %d pods so far; both templates need the queue label, and startupPolicy must be LeaderCreated", len(live), size)
 	case len(live) < unfinished:
 		job.refuse("its group has %d of %d pods so far", size-unfinished+len(live), size)
 	case len(live) > size:
@@ -141,7 +153,7 @@ func (j *Job) checkMembers(live []*Member) {
 			j.refuse("pod %s does not have the scheduling gate %s, which can be set only at its creation", name, v1alpha1.SchedulingGate)
 		case m.Queue != first.Queue:
 			j.refuse("pods %s and %s name different queues", first.Ref.Name, name)
-		case m.size != first.size:
+		case m.size != first.size && m.Service.Kind != StatefulSet:
 			j.refuse("pods %s and %s differ in %s", first.Ref.Name, name, v1alpha1.AnnotationPodGroupSize)
 		case m.shape != model.shape:
 			j.refuse("pods %s and %s differ in their requests, claims, volumes or scheduling rules; give each shape its own annotation %s",

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -27,11 +28,18 @@ type Job struct {
 	Priority *int32
 	// Deadline is the longest that the job may run, or zero.
 	Deadline time.Duration
+	// Controller is the controller of a plain pod or a group's pods, which makes their successors.
+	Controller types.UID
+	// Service is what those pods were made for, and Revision is that of its template.
+	Service  Service
+	Revision string
 	// ManagedBy is the controller that the job names in place of its usual one.
 	ManagedBy string
 
 	// Suspended is true when the job's switch is off.
 	Suspended bool
+	// SuspendedByApply is true when an admitted job was suspended only because its manifest was applied again.
+	SuspendedByApply bool
 	// Stopped is true when it is suspended and its own controller has caught up,
 	// so that it can be resumed.
 	Stopped bool
@@ -44,6 +52,8 @@ type Job struct {
 
 	// Problem says why the job cannot be queued as it is written.
 	Problem string
+	// Blocker says what else a job that is not running must wait for, whatever room there is.
+	Blocker string
 
 	// Gated is true when a batch Job's template has the scheduling gate.
 	Gated bool
@@ -69,6 +79,8 @@ type PodSet struct {
 	// reads. They may differ in images, commands, environment, time limits and the labels
 	// that name their jobs. Unlike Key it is never stored, so it may change in any release.
 	SchedulingKey string
+	// Labels, if set, are those that the job's controller adds, which tell the set's pods from the job's others.
+	Labels map[string]string
 	// Count is how many pods the job wants at once from now on: it falls as a
 	// Job runs out of completions.
 	Count int

@@ -1,10 +1,9 @@
 package jobs
 
 import (
-	"cmp"
-
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpugate/gpugate/admission/internal/pinning"
@@ -31,12 +30,31 @@ func OwnerOf(pod *corev1.Pod) (job types.UID, podSet string) {
 	return "", ""
 }
 
+// PodSetOf returns the only pod set whose labels the pod has, or nothing. It is for a pod
+// that the job controls, and whose template has lost the annotations that OwnerOf reads.
+func (j *Job) PodSetOf(pod *corev1.Pod) (name string) {
+	for _, set := range j.PodSets {
+		if len(set.Labels) == 0 || !labels.ValidatedSetSelector(set.Labels).Matches(labels.Set(pod.Labels)) {
+			continue
+		}
+		if name != "" {
+			return ""
+		}
+		name = set.Name
+	}
+	return name
+}
+
 // plainOwner is OwnerOf for a pod that no job controls.
 func plainOwner(pod *corev1.Pod) (job types.UID, podSet string) {
-	group := pod.Labels[v1alpha1.LabelPodGroup]
-	if group == "" {
+	group := membershipOf(pod)
+	stamp := pinning.StampOf(pod)
+	if group.name == "" || stamp != nil && stamp.Job == pod.UID {
 		return pod.UID, MainPodSet
 	}
+	if stamp != nil {
+		group.podSet = stamp.PodSet
+	}
 	// A group is no object, so its UID is made from its name.
-	return types.UID(digest(pod.Namespace, []byte(group))), cmp.Or(pod.Annotations[v1alpha1.AnnotationPodSet], MainPodSet)
+	return types.UID(digest(pod.Namespace, []byte(group.key))), group.podSet
 }

@@ -1,6 +1,7 @@
 package jobs
 
 import (
+	"fmt"
 	"slices"
 	"strconv"
 
@@ -23,6 +24,8 @@ type Member struct {
 	// Deleted is true from the moment that the pod's deletion is asked for.
 	Deleted bool
 
+	// group is empty for a pod that is alone.
+	group string
 	// size is that of its group, and shape is equal for pods that may share a pod set.
 	size  int
 	shape string
@@ -67,6 +70,12 @@ func (r *Reader) member(pod *corev1.Pod) *Member {
 	m := &Member{Job: r.newJob(PlainPod, pod), Owner: owner, Deleted: pod.DeletionTimestamp != nil, size: 1}
 	m.Deadline = seconds(ptr.Deref(pod.Spec.ActiveDeadlineSeconds, 0))
 	m.Endless = pod.Spec.RestartPolicy == corev1.RestartPolicyAlways
+	if parent := metav1.GetControllerOfNoCopy(pod); parent != nil {
+		m.Controller = parent.UID
+	}
+	if i := slices.IndexFunc(pod.Spec.SchedulingGates, func(gate corev1.PodSchedulingGate) bool { return !isOurGate(gate) }); i >= 0 {
+		m.Blocker = fmt.Sprintf("pod %s also has the scheduling gate %s, and queues once that is removed", pod.Name, pod.Spec.SchedulingGates[i].Name)
+	}
 	m.Annotations = without(m.Annotations, v1alpha1.AnnotationStamp)
 
 	stamp := pinning.StampOf(pod)
@@ -83,11 +92,16 @@ func (r *Reader) member(pod *corev1.Pod) *Member {
 		m.State = MemberUngated
 	}
 
-	if m.group() != "" {
-		text := pod.Annotations[v1alpha1.AnnotationPodGroupSize]
+	m.Service, m.Revision = serviceOf(pod)
+	if pod.Annotations[lwsExclusiveAnnotation] != "" && owner != pod.UID {
+		m.refuse(exclusiveMessage)
+	}
+	if group := membershipOf(pod); group.name != "" && owner != pod.UID {
+		m.group = group.name
+		text := pod.Annotations[group.sizeAnnotation]
 		size, err := strconv.Atoi(text)
 		if err != nil || size < 1 {
-			m.refuse("the annotation %s must be a whole number above 0, not %q", v1alpha1.AnnotationPodGroupSize, text)
+			m.refuse("the annotation %s must be a whole number above 0, not %q", group.sizeAnnotation, text)
 		}
 		m.size = max(size, 1)
 	}
@@ -100,8 +114,6 @@ func (r *Reader) member(pod *corev1.Pod) *Member {
 	m.shape = shapeOf(m.PodSets[0].Template.Spec)
 	return m
 }
-
-func (m *Member) group() string { return m.Labels[v1alpha1.LabelPodGroup] }
 
 // asWritten is the job that a pod in a file stands for: itself, or a whole group of its like.
 func (m *Member) asWritten() *Job {

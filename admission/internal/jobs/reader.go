@@ -65,6 +65,9 @@ func Read(kinds []Kind, obj *unstructured.Unstructured) (*Job, error) {
 		return nil, err
 	}
 	kind := r.find(obj.GetAPIVersion(), obj.GetKind())
+	if kind == nil && IsService(obj.GroupVersionKind()) {
+		return r.readService(obj)
+	}
 	if kind == nil || kind.APIVersion != obj.GetAPIVersion() {
 		var known []string
 		for _, k := range r.Kinds() {

@@ -60,8 +60,7 @@ func mark(template map[string]any, job *Job, podSet string) error {
 
 func isMarked(template *corev1.PodTemplateSpec, job *Job, podSet string) bool {
 	return template.Annotations[v1alpha1.AnnotationOwner] == string(job.Ref.UID) &&
-		template.Annotations[v1alpha1.AnnotationPodSet] == podSet &&
-		slices.ContainsFunc(template.Spec.SchedulingGates, isOurGate)
+		template.Annotations[v1alpha1.AnnotationPodSet] == podSet
 }
 
 func annotate(obj map[string]any, key, value string) error {

@@ -14,7 +14,7 @@ import (
 )
 
 // podIdentityLabels name a plain pod or its group.
-var podIdentityLabels = sets.New(appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel, v1alpha1.LabelPodGroup)
+var podIdentityLabels = sets.New(appsv1.StatefulSetPodNameLabel, appsv1.PodIndexLabel, v1alpha1.LabelPodGroup, lwsGroupLabel, lwsWorkerLabel, lwsKeyLabel)
 
 // schedulingKey leaves out only what is known not to bear on scheduling, so a field that
 // Kubernetes adds later counts. So do annotations, the labels that users write, the

@@ -10,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 // site is the place of one pod template in a job.
@@ -86,13 +88,16 @@ func (s site) read(job *Job) error {
 	if err := decode(s.template, &template); err != nil {
 		return err
 	}
-	if !job.Suspended && !isMarked(&template, job, s.name) {
-		// It was added or replaced since, so no admission covers its pods.
-		job.Admission = ""
-	}
 	added := additions{
 		labels:  evaluate(s.scope, s.rule.labels, map[string]string(nil)),
 		volumes: mountedClaims(&template.Spec, evaluate(s.scope, s.rule.volumeClaims, map[string]string(nil))),
+	}
+	// An apply replaces an atomic list, and with it gpugate's annotations. If the manifest has
+	// the gate, the pods are still held, and are known by their labels.
+	isKnown := isMarked(&template, job, s.name) || len(added.labels) > 0 && template.Annotations[v1alpha1.AnnotationOwner] == ""
+	if !job.Suspended && (!isKnown || !slices.ContainsFunc(template.Spec.SchedulingGates, isOurGate)) {
+		// The template was added or replaced since, so no admission covers its pods.
+		job.Admission = ""
 	}
 	dropUnknownMounts(&template.Spec)
 	var sidecars []corev1.ResourceRequirements
@@ -111,9 +116,10 @@ func (s site) read(job *Job) error {
 		}
 	}
 	set := PodSet{
-		Name:  s.name,
-		Count: int(evaluate(s.scope, s.rule.count, int64(1))),
-		Late:  evaluate(s.scope, s.rule.late, false),
+		Name:   s.name,
+		Labels: added.labels,
+		Count:  int(evaluate(s.scope, s.rule.count, int64(1))),
+		Late:   evaluate(s.scope, s.rule.late, false),
 	}
 	job.addPodSet(set, &template, added)
 	return s.scope.err

@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 
@@ -8,9 +9,11 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// podEntry is a real pod that has not ended. One that is not bound is no load,
+// podEntry is a real pod that has not ended. One with no node is no load,
 // but its claims may be allocated already.
 type podEntry struct {
 	podInfo
@@ -30,14 +33,14 @@ type ownerEntry struct {
 	planned []*plannedPod
 }
 
-// SetPod is Set for a pod. Only bound pods that have not ended are load. The
+// SetPod is Set for a pod. Only bound or nominated pods that have not ended are load. The
 // owner, which may be empty, is what View.Without asks about.
 func (c *Cluster) SetPod(pod *corev1.Pod, owner types.UID) bool {
 	key := keyOf(pod)
 	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 		return c.replacePod(key, nil)
 	}
-	entry := &podEntry{key: key, owner: owner, node: pod.Spec.NodeName}
+	entry := &podEntry{key: key, owner: owner, node: cmp.Or(pod.Spec.NodeName, nominatedNode(pod))}
 	if entry.node != "" {
 		pod = withDefaults(pod)
 		entry.daemonSet = daemonSetOf(pod)
@@ -48,6 +51,15 @@ func (c *Cluster) SetPod(pod *corev1.Pod, owner types.UID) bool {
 		}))
 	}
 	return c.replacePod(key, entry)
+}
+
+// nominatedNode returns the node that the scheduler keeps for a pod that has preempted
+// there. A pod that gpugate has nominated counts by its assignment.
+func nominatedNode(pod *corev1.Pod) string {
+	if len(pod.Spec.SchedulingGates) > 0 || pod.DeletionTimestamp != nil || pod.Annotations[v1alpha1.AnnotationStamp] != "" {
+		return ""
+	}
+	return pod.Status.NominatedNodeName
 }
 
 func (c *Cluster) replacePod(key types.NamespacedName, next *podEntry) bool {

@@ -13,15 +13,16 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	volumehelper "k8s.io/component-helpers/storage/volume"
 
+	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 // Strip drops, in place, what placement never reads from an object that
 // Cluster.Set or SetPod takes. Of a pod it keeps all labels, the annotations
-// under gpugate.dev/ and the one that names its Kueue Workload, owner references,
+// that KeepsAnnotation names, owner references,
 // scheduling gates, affinity, volumes from claims, phase and the conditions PodScheduled and
-// DisruptionTarget. What is left of a pod is enough to count it as load, but not
-// to give to NewPod.
+// DisruptionTarget. What is left of a pod is enough to count it as load. Only one
+// that has gpugate's gate keeps enough to give to NewPod.
 func Strip(obj runtime.Object) {
 	switch obj := obj.(type) {
 	case *corev1.Pod:
@@ -67,7 +68,8 @@ func Strip(obj runtime.Object) {
 // KeepsAnnotation reports whether Strip keeps an annotation. None that it keeps can hold a secret.
 func KeepsAnnotation(key string) bool {
 	switch key {
-	case "kueue.x-k8s.io/workload", volumehelper.AnnSelectedNode, corev1.BetaStorageClassAnnotation, annotationDefaultClass, annotationBetaDefaultClass:
+	case "kueue.x-k8s.io/workload", pinning.AnnotationSafeToEvict, pinning.AnnotationDoNotDisrupt,
+		volumehelper.AnnSelectedNode, corev1.BetaStorageClassAnnotation, annotationDefaultClass, annotationBetaDefaultClass:
 		return true
 	}
 	return strings.HasPrefix(key, v1alpha1.GroupVersion.Group+"/")
@@ -114,12 +116,18 @@ func interned(labels map[string]string) map[string]string {
 
 func stripPod(pod *corev1.Pod) {
 	stripMeta(&pod.ObjectMeta)
-	spec, status := &pod.Spec, &pod.Status
+	spec, status := pod.Spec, &pod.Status
+	isGated := pinning.IsGated(pod)
 	pod.Spec = corev1.PodSpec{
 		NodeName: spec.NodeName, HostNetwork: spec.HostNetwork, Affinity: spec.Affinity,
 		SchedulingGates: spec.SchedulingGates, ResourceClaims: spec.ResourceClaims,
-		Resources: spec.Resources, Overhead: spec.Overhead, Volumes: claimedVolumes(spec.Volumes),
+		Resources: spec.Resources, Overhead: spec.Overhead, Volumes: claimedVolumes(spec.Volumes, isGated),
 		Containers: stripContainers(spec.Containers, spec.HostNetwork), InitContainers: stripContainers(spec.InitContainers, spec.HostNetwork),
+	}
+	if isGated {
+		pod.Spec.NodeSelector = spec.NodeSelector
+		pod.Spec.Tolerations = spec.Tolerations
+		pod.Spec.TopologySpreadConstraints = spec.TopologySpreadConstraints
 	}
 	var conditions []corev1.PodCondition
 	for _, condition := range status.Conditions {
@@ -129,7 +137,7 @@ func stripPod(pod *corev1.Pod) {
 		}
 	}
 	pod.Status = corev1.PodStatus{
-		Phase: status.Phase, Reason: status.Reason, Conditions: conditions,
+		Phase: status.Phase, Reason: status.Reason, Conditions: conditions, NominatedNodeName: status.NominatedNodeName,
 		Resources: status.Resources, AllocatedResources: status.AllocatedResources,
 		ResourceClaimStatuses: status.ResourceClaimStatuses, ExtendedResourceClaimStatus: status.ExtendedResourceClaimStatus,
 		ContainerStatuses:     stripStatuses(status.ContainerStatuses, pod.Spec.Containers),
@@ -137,10 +145,10 @@ func stripPod(pod *corev1.Pod) {
 	}
 }
 
-func claimedVolumes(volumes []corev1.Volume) []corev1.Volume {
+func claimedVolumes(volumes []corev1.Volume, ephemeralToo bool) []corev1.Volume {
 	var kept []corev1.Volume
 	for i := range volumes {
-		if volumes[i].PersistentVolumeClaim != nil {
+		if volumes[i].PersistentVolumeClaim != nil || ephemeralToo && volumes[i].Ephemeral != nil {
 			kept = append(kept, volumes[i])
 		}
 	}

@@ -107,3 +107,10 @@ func (t *Ticket) Evictions() v1alpha1.Evictions {
 	}
 	return v1alpha1.Evictions{}
 }
+
+// InheritBackoff makes the job back off, and avoid nodes, as another with that history does.
+func (t *Ticket) InheritBackoff(other v1alpha1.Evictions) {
+	history := other.DeepCopy()
+	history.Count = t.Evictions().Count
+	setDeep(t, &t.object.Status.Evictions, history)
+}

@@ -22,7 +22,7 @@ var warnings = sets.New(
 	v1alpha1.ReasonQueueNotFound, v1alpha1.ReasonNotAllowed, v1alpha1.ReasonInvalid, v1alpha1.ReasonScaleUpFailed,
 	v1alpha1.ReasonPreempted, v1alpha1.ReasonBindTimeout, v1alpha1.ReasonNodeLost, v1alpha1.ReasonWorkerLost,
 	v1alpha1.ReasonUnhealthy, v1alpha1.ReasonGPUFailed, v1alpha1.ReasonNodeFailed,
-	v1alpha1.ReasonTimeLimit, v1alpha1.ReasonTimeLimitNear,
+	v1alpha1.ReasonTimeLimit, v1alpha1.ReasonTimeLimitNear, v1alpha1.ReasonWriteRefused,
 )
 
 // Event is an event on a job.
@@ -35,6 +35,8 @@ type Event struct {
 	Evicted bool
 	// Pool is set when a scale-up fails, to the pool that was asked.
 	Pool string
+	// OnService is true for a copy that goes on the job's service.
+	OnService bool
 }
 
 // Record adds an event, and fills in its type and time.
@@ -110,7 +112,7 @@ func (t *Ticket) SetWaiting(reason, message string) {
 
 // WaitingSince returns when the job was queued or last evicted.
 func (t *Ticket) WaitingSince() time.Time {
-	if verdict := t.Verdict(); verdict != nil && t.object.Status.Evictions != nil {
+	if verdict := t.Verdict(); verdict != nil && t.Evictions().Count > 0 {
 		return verdict.LastTransitionTime.Time
 	}
 	return t.QueuedAt()

@@ -24,6 +24,11 @@ rules:
 # Admission. The policy gpugate-controller narrows what it may do to pods and jobs.
 - {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
+# The policy gpugate-nominations narrows this to the nominated node of a queued pod.
+- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+# A service is told when its pods wait.
+- {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
 - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
@@ -64,7 +69,6 @@ rules:
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpugate], verbs: [get, update]}
 {{- if $admission.enabled }}
 # Placeholders, and what the autoscaler says about them.
-- {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 - {apiGroups: [""], resources: [events], verbs: [list, watch]}
 - {apiGroups: [""], resources: [podtemplates], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims, resourceclaimtemplates], verbs: [get, create, patch, delete]}

@@ -64,8 +64,10 @@ spec:
       (variables.newQueued && variables.newQueue == variables.oldQueue) || variables.trusted
     reason: Forbidden
     message: a job cannot change or leave its queue while it is admitted; stop it first with the annotation gpugate.dev/hold
+  # An apply may replace a whole list of templates. gpugate gates a suspended job again when it resumes it.
   - expression: >-
       !variables.oldQueued || !variables.newQueued || !(true in variables.oldGates) ||
+      (variables.newSuspended && request.resource.group != "batch") ||
       size(variables.newGates.filter(gated, !gated)) <= size(variables.oldGates.filter(gated, !gated)) || variables.trusted
     reason: Forbidden
     message: each pod template of a queued job must keep the scheduling gate gpugate.dev/admission

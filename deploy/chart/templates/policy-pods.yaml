@@ -56,6 +56,41 @@ spec:
       (request.resource.resource == "cronjobs" ? "spec.jobTemplate.metadata.labels" : "spec.template.metadata.labels")
 {{- include "gpugate.queueBindings" (list . "Validating" "gpugate-misplaced-label") }}
 ---
+# A LeaderWorkerSet's group is admitted as one, so all of its pods must exist and be queued.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpugate.metadata" (list "gpugate-leaderworkersets" "admission") }}
+spec:
+  # No selector can see a template's labels, so an error in this one refuses nothing.
+  failurePolicy: Ignore
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [leaderworkerset.x-k8s.io], apiVersions: [v1], resources: [leaderworkersets], operations: [CREATE, UPDATE]}
+  variables:
+  {{- range $age, $object := dict "new" "dyn(object)" "old" "dyn(oldObject)" }}
+  # For each template, the queue that it names as a list of one or none.
+  - name: {{ $age }}Queues
+    expression: >-
+      [{{ $object }}.spec.leaderWorkerTemplate.?leaderTemplate, {{ $object }}.spec.leaderWorkerTemplate.?workerTemplate].filter(template, template.hasValue()).map(template,
+      has(template.value().metadata) ? {{ include "gpugate.cel.queue" (list $ "template.value()") }} : [])
+  - name: {{ $age }}Fault
+    expression: >-
+      {{ $object }} == null ? "" :
+      variables.{{ $age }}Queues.all(queue, size(queue) == 0) ? (size({{ include "gpugate.cel.queue" (list $ $object) }}) == 0 ? "" :
+      "a queue label on a LeaderWorkerSet itself queues nothing: put it in the metadata.labels of its workerTemplate, and of its leaderTemplate if it has one") :
+      variables.{{ $age }}Queues.exists(queue, queue != variables.{{ $age }}Queues[0]) ? "leaderTemplate and workerTemplate must have the same queue label" :
+      {{ $object }}.spec.?startupPolicy.orValue("") == "LeaderReady" ?
+      "startupPolicy LeaderReady makes workers only once their leader runs, and a group is admitted as one; use LeaderCreated" :
+      "leaderworkerset.sigs.k8s.io/exclusive-topology" in {{ $object }}.metadata.?annotations.orValue({}) ?
+      "exclusive-topology makes workers only once their leader has a node; use the annotation gpugate.dev/require-same in the templates" : ""
+  {{- end }}
+  validations:
+  # One that was stored so can still be changed.
+  - expression: variables.newFault == "" || variables.newFault == variables.oldFault
+    messageExpression: variables.newFault
+---
+{{ include "gpugate.policyBinding" (list "gpugate-leaderworkersets" "admission") }}
+---
 # The gate keeps a pod off the nodes until it is pinned. From then on its stamp is what it is charged by.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -49,6 +49,35 @@ spec:
 ---
 {{ include "gpugate.policyBinding" (list "gpugate-controller" "admission") }}
 ---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gpugate.metadata" (list "gpugate-nominations" "admission") }}
+spec:
+  matchConstraints:
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
+  matchConditions:
+  - name: by-the-controller-and-no-placeholder
+    expression: >-
+      {{ include "gpugate.cel.isController" . }} && !(request.namespace == {{ toJson .Values.namespaces.controller }} &&
+      oldObject.metadata.?labels[?"gpugate.dev/placeholder"].orValue("") == "true")
+  variables:
+  {{- range $age, $object := dict "new" "dyn(object)" "old" "dyn(oldObject)" }}
+  - name: {{ $age }}Rest
+    expression: >-
+      [dyn({{ $object }}.metadata.transformMap(field, value, field != "managedFields", value)),
+      dyn({{ $object }}.status.transformMap(field, value, field != "nominatedNodeName", value))]
+  {{- end }}
+  validations:
+  # A retry may find the pod released already.
+  - expression: >-
+      variables.newRest == variables.oldRest &&
+      ({{ include "gpugate.cel.gated" "oldObject" }} || "gpugate.dev/stamp" in oldObject.metadata.?annotations.orValue({}))
+    reason: Forbidden
+    message: of a pod's status, gpugate sets only the nominatedNodeName of a queued pod
+---
+{{ include "gpugate.policyBinding" (list "gpugate-nominations" "admission") }}
+---
 # Tickets are the ledger of quota. This holds for users with a wildcard Role too.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

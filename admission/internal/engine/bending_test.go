@@ -1,0 +1,224 @@
+package engine_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/fixture"
+)
+
+// outsider is a pod in no queue that takes nearly all of a node's CPU.
+func outsider(node string) *corev1.Pod {
+	pod := fixture.Pod("outsider", fixture.Limit(corev1.ResourceCPU, "60"))
+	pod.Spec.NodeName = node
+	return pod
+}
+
+func (w *world) podOn(node string) *modelPod {
+	return w.pods[slices.IndexFunc(w.pods, func(pod *modelPod) bool { return pod.Spec.NodeName == node })]
+}
+
+// endPod plays a kubelet that ends a pod, and the controller that then replaces it.
+func (w *world) endPod(pod *modelPod, phase corev1.PodPhase, reason string) {
+	pod.Status.Phase = phase
+	pod.Status.Reason = reason
+	w.engine.Set(pod.DeepCopy())
+	w.removePod(pod)
+}
+
+func replicaOf(controller string) jobOption {
+	return func(j *modelJob) { j.Controller = types.UID(controller) }
+}
+
+func TestAReplacementGoesWhereThereIsRoomNow(t *testing.T) {
+	for name, disturb := range map[string]func(*world){
+		"a pod in no queue has bound": func(w *world) { w.set(outsider("a")) },
+		"a pod in no queue is nominated": func(w *world) {
+			pod := outsider("")
+			pod.Status.NominatedNodeName = "a"
+			w.set(pod)
+		},
+		"a GPU is gone": func(w *world) { w.addNodes(7, nil, "a") },
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, queue("default", atMost(16)))
+			w.addNodes(8, nil, "a", "b", "c")
+			w.submit("gang", 8, pods(2), withCPU(8000))
+			w.settle()
+			disturb(w)
+			w.removePod(w.podOn("a"))
+			w.settle()
+			equal(t, "nodes", w.nodesOf("gang"), []string{"b", "c"})
+			equal(t, "evictions", w.evictions(), 0)
+		})
+	}
+}
+
+func TestAGangThatLostItsRoomWaitsForTheBindTimeout(t *testing.T) {
+	for leaves, evictions := range map[bool]int{true: 0, false: 1} {
+		w := newWorld(t, queue("default"))
+		w.addNodes(8, nil, "a", "b")
+		w.submit("gang", 8, pods(2), withCPU(8000))
+		w.settle()
+		w.set(outsider("a"))
+		w.removePod(w.podOn("a"))
+		w.pass(time.Minute)
+		equal(t, "nodes meanwhile", w.nodesOf("gang"), []string{"b"})
+		if leaves {
+			w.unset(outsider("a"))
+		}
+		w.pass(2 * time.Minute)
+		equal(t, "evictions", w.evictions(), evictions)
+		equal(t, "pods", len(w.nodesOf("gang")), 2-2*evictions)
+	}
+}
+
+func TestAPodUnlikeItsDryRunIsPlannedAsItIs(t *testing.T) {
+	start := func(t *testing.T, cpu string) *world {
+		w := newWorld(t, queue("default"))
+		w.addNodes(8, nil, "a")
+		w.set(fixture.Node{Name: "large", GPUs: 8, CPU: "128"}.Objects()...)
+		w.submit("job", 8, func(j *modelJob) {
+			j.mutate = func(pod *corev1.Pod) {
+				pod.Spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu)}
+			}
+		})
+		w.settle()
+		return w
+	}
+	w := start(t, "100")
+	equal(t, "nodes", w.nodesOf("job"), []string{"large"})
+	equal(t, "evictions", w.evictions(), 0)
+
+	w = start(t, "200")
+	w.expectMessage("job", "is not what a dry run of its template showed")
+	equal(t, "evictions of a pod that fits nowhere", w.evictions(), 1)
+}
+
+func TestAPodThatAKubeletRefusedIsReplacedElsewhere(t *testing.T) {
+	w := newWorld(t, queue("default", atMost(8)))
+	w.addNodes(8, nil, "a")
+	w.submit("job", 8)
+	w.settle()
+	w.endPod(w.podOn("a"), corev1.PodFailed, "UnexpectedAdmissionError")
+	w.settle()
+	equal(t, "nodes with no other to try", w.nodesOf("job"), []string{"a"})
+
+	w.addNodes(8, nil, "b")
+	w.endPod(w.podOn("a"), corev1.PodFailed, "UnexpectedAdmissionError")
+	w.settle()
+	equal(t, "nodes", w.nodesOf("job"), []string{"b"})
+	equal(t, "evictions", w.evictions(), 0)
+}
+
+func TestANodeThatFailsSeveralJobsIsTriedLast(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.addNodes(8, nil, "a", "b")
+	run := func(phase corev1.PodPhase) string {
+		name := fmt.Sprint("job-", w.serial)
+		w.submit(name, 1)
+		w.settle()
+		node := w.nodesOf(name)[0]
+		w.endPod(w.podOn(node), phase, "")
+		w.edit(name, finished)
+		w.settle()
+		return node
+	}
+	for _, phase := range []corev1.PodPhase{corev1.PodFailed, corev1.PodFailed, corev1.PodSucceeded, corev1.PodFailed, corev1.PodFailed, corev1.PodFailed} {
+		equal(t, "node", run(phase), "a")
+	}
+	equal(t, "next node", run(corev1.PodSucceeded), "b")
+	w.pass(31 * time.Minute)
+	equal(t, "node later", run(corev1.PodSucceeded), "a")
+}
+
+func TestAFailingNodeThatMaxUnhealthySparesIsTriedLast(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.addNodes(8, map[string]string{"rack": "1"}, "a", "b")
+	w.addNodes(8, map[string]string{"rack": "2"}, "c", "d")
+	failing := fixture.Node{Name: "b", GPUs: 8, Labels: map[string]string{"rack": "1"}}.Node()
+	failing.Annotations = map[string]string{v1alpha1.AnnotationHeldBack: "default"}
+	w.set(failing)
+	for _, name := range []string{"first", "second"} {
+		w.submit(name, 8, pods(2), annotated(v1alpha1.AnnotationRequireSame, "rack"))
+	}
+	w.settle()
+	equal(t, "nodes of the first", w.nodesOf("first"), []string{"c", "d"})
+	equal(t, "nodes of the second", w.nodesOf("second"), []string{"a", "b"})
+}
+
+func TestReplicasThatNeverBindBackOffAndEvictOnce(t *testing.T) {
+	w := newWorld(t, queue("default", withinQueue))
+	w.addNodes(8, nil, "a")
+	w.submit("victim", 8)
+	w.settle()
+	w.submit("replica-1", 8, priority(9), replicaOf("set"), func(j *modelJob) { j.noClaims = true })
+	w.pass(3 * time.Minute)
+	w.expect(v1alpha1.ReasonBindTimeout, "replica-1")
+	w.deleteJob("replica-1")
+	w.submit("replica-2", 8, priority(9), replicaOf("set"))
+	w.expect(v1alpha1.ReasonBindTimeout, "replica-2")
+	w.pass(10 * time.Minute)
+	equal(t, "the victim's evictions", w.ticket("victim").Status.Evictions.Count, 1)
+	w.pass(2 * time.Minute)
+	equal(t, "nodes after the pause", w.nodesOf("replica-2"), []string{"a"})
+}
+
+func TestAJobThatAnotherControllerHoldsIsNotCharged(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.addNodes(8, nil, "a")
+	w.submit("pod", 8, func(j *modelJob) { j.Blocker = "it has another gate" })
+	w.pass(time.Hour)
+	w.expect(blocked, "pod")
+	equal(t, "used", w.used("default"), 0)
+	w.edit("pod", func(j *modelJob) { j.Blocker = "" })
+	w.expect(admitted, "pod")
+}
+
+func TestARefusedWriteIsQuotedOnTheJob(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.addNodes(8, nil, "a")
+	w.submit("job", 8, func(j *modelJob) { j.podLimit = new(0) })
+	w.settle()
+	for range 3 {
+		w.engine.WriteRefused(w.jobs["job"].Ref.UID, errors.New("a policy says no"), w.now)
+		w.settle()
+	}
+	equal(t, "events", w.eventsOf("job"), []string{admitted, v1alpha1.ReasonWriteRefused})
+	w.pass(2 * time.Minute)
+	w.expectMessage("job", "a policy says no")
+}
+
+func TestAJobThatAnApplySuspendedResumes(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.addNodes(8, nil, "a")
+	w.submit("job", 8)
+	w.submit("next", 8, priority(9))
+	w.settle()
+	w.edit("next", func(j *modelJob) { j.Suspended, j.SuspendedByApply = true, true })
+	w.settle()
+	equal(t, "nodes", w.nodesOf("next"), []string{"a"})
+	equal(t, "events", w.eventsOf("next"), []string{admitted, v1alpha1.ReasonResumed})
+}
+
+func TestAPodOfATemplateThatLostItsAnnotationsIsKnownByItsLabels(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.addNodes(8, nil, "a")
+	w.submit("cluster", 8, func(j *modelJob) {
+		j.PodSets[0].Labels = map[string]string{"group": "workers"}
+		j.mutate = func(pod *corev1.Pod) {
+			pod.Labels = map[string]string{"group": "workers", "other": "label"}
+			pod.OwnerReferences[0].Kind = "RayCluster"
+		}
+	})
+	w.settle()
+	equal(t, "nodes", w.nodesOf("cluster"), []string{"a"})
+}
