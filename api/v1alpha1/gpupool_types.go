@@ -36,10 +36,30 @@ type GPUPoolSpec struct {
 	// +kubebuilder:validation:MaxProperties=32
 	NodeSelector map[string]string `json:"nodeSelector"`
 
-	// MaxNodes is the size past which gpugate asks for no node. Unset means no limit.
+	// MaxNodes is the size past which gpugate asks for no node. Unset, it is what the
+	// autoscaler shows of its own limit, if anything.
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	MaxNodes *int32 `json:"maxNodes,omitempty"`
+
+	// MaxNodesPerDomain is that size for each value in domains, as for one node group in each zone.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=100000
+	// +optional
+	MaxNodesPerDomain *int32 `json:"maxNodesPerDomain,omitempty"`
+
+	// SpareNodes is how many idle, ready nodes to keep beyond what jobs ask for.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000
+	// +optional
+	SpareNodes int32 `json:"spareNodes,omitempty"`
+
+	// StartupTaints are other agents' taints that a new node loses by itself, besides the
+	// well-known ones and those of its Karpenter NodePool.
+	// +kubebuilder:validation:MaxItems=32
+	// +listType=atomic
+	// +optional
+	StartupTaints []StartupTaint `json:"startupTaints,omitempty"`
 
 	// Domains lists, by node label, the values that a require-same gang may be
 	// bought in, best first.
@@ -47,15 +67,31 @@ type GPUPoolSpec struct {
 	// +optional
 	Domains map[string][]string `json:"domains,omitempty"`
 
-	// Node is the shape of one node. When left out it is learned from a ready
+	// Node is the shape of one node. What it leaves out is learned from a ready
 	// node and kept in status.
 	// +optional
 	Node *NodeShape `json:"node,omitempty"`
 
 	// Autoscaler is the program that grows the pool. It decides the form of the placeholders.
-	// +kubebuilder:default=ClusterAutoscaler
+	// Unset, it is told from the pool's nodes and the autoscalers' objects.
 	// +optional
 	Autoscaler Autoscaler `json:"autoscaler,omitempty"`
+}
+
+// StartupTaint is a taint as in a Node's spec. Only its key is compared.
+type StartupTaint struct {
+	// Key is the taint's key.
+	// +kubebuilder:validation:MaxLength=317
+	// +kubebuilder:validation:Pattern=`^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$`
+	Key string `json:"key"`
+	// Value is the taint's value.
+	// +kubebuilder:validation:MaxLength=63
+	// +optional
+	Value string `json:"value,omitempty"`
+	// Effect is the taint's effect.
+	// +kubebuilder:validation:Enum=NoSchedule;NoExecute
+	// +optional
+	Effect corev1.TaintEffect `json:"effect,omitempty"`
 }
 
 // Autoscaler is a program that adds nodes.

@@ -121,6 +121,7 @@ const (
 	ReasonNoParentMax            = "NoParentMax"
 	ReasonPoolNotFound           = "PoolNotFound"
 	ReasonCRDNotInstalled        = "CRDNotInstalled"
+	ReasonPlaceholdersRefused    = "PlaceholdersRefused"
 	ReasonDisabled               = "Disabled"
 )
 

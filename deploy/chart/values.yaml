@@ -77,6 +77,14 @@ admission:
     name: default
     # A Queue's spec. Empty means no limits. With requireQueue it needs a max for GPUs or a namespaceSelector, or no Queue is made.
     spec: {}
+  # What the cluster's policies demand of the pods that ask an autoscaler for nodes. They never run.
+  placeholders:
+    image: registry.k8s.io/pause:3.10
+    # Also their limits, such as {cpu: 1m, memory: 8Mi}.
+    requests: {}
+    labels: {}
+    # Cluster Autoscaler ignores pods below priority -10.
+    priorityClassName: ""
   # Further kinds of job. Each gets its RBAC and its place in the policies.
   jobKinds: []
   elasticQuota:

@@ -4,6 +4,7 @@
 package nodestate
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 
@@ -46,6 +47,7 @@ var (
 // only the well-known keys.
 type Classifier struct {
 	startup, unhealthy sets.Set[string]
+	agents             []agentTaint
 }
 
 // NewClassifier returns a Classifier for the rules' taints.
@@ -62,13 +64,13 @@ func NewClassifier(rules []*v1alpha1.ReadinessRule) Classifier {
 
 // Equal reports whether both classifiers give the same answers.
 func (c Classifier) Equal(other Classifier) bool {
-	return c.startup.Equal(other.startup) && c.unhealthy.Equal(other.unhealthy)
+	return c.startup.Equal(other.startup) && c.unhealthy.Equal(other.unhealthy) && reflect.DeepEqual(c.agents, other.agents)
 }
 
 // StartupKeys returns the keys of the rules' startup taints, sorted.
 func (c Classifier) StartupKeys() []string { return sets.List(c.startup) }
 
-// IsStartupTaint reports whether the taint marks a node as starting.
+// IsStartupTaint reports whether the taint is one that a rule lifts, or is named like one.
 func (c Classifier) IsStartupTaint(taint corev1.Taint) bool {
 	if c.IsUnhealthyTaint(taint) {
 		return false
@@ -92,7 +94,7 @@ func (c Classifier) Of(node *corev1.Node) State {
 		return Deleting
 	case slices.ContainsFunc(taints, c.IsUnhealthyTaint):
 		return Unhealthy
-	case slices.ContainsFunc(taints, c.IsStartupTaint):
+	case c.HasStartupTaint(node):
 		return Starting
 	case !isReady(node):
 		return NotReady

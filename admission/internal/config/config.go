@@ -9,6 +9,7 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/kueue"
 	"github.com/gpugate/gpugate/admission/internal/objectfile"
+	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/internal/yamlfile"
 )
 
@@ -20,6 +21,8 @@ type Config struct {
 	ElasticQuota ElasticQuota `json:"elasticQuota,omitzero"`
 	// Kueue lets Queues stand in front of Kueue's ClusterQueues.
 	Kueue kueue.Options `json:"kueue,omitzero"`
+	// Placeholders fits them to the cluster's policies.
+	Placeholders scaleup.Settings `json:"placeholders,omitzero"`
 	// Dispatch sends jobs to WorkerClusters.
 	Dispatch Dispatch `json:"dispatch,omitzero"`
 }
@@ -45,6 +48,9 @@ func Load(path string) (*Config, error) {
 	}
 	if config.Dispatch.AnswerTimeout.Duration < 0 {
 		return nil, fmt.Errorf("%s: dispatch.answerTimeout must not be negative", path)
+	}
+	if err := config.Placeholders.Validate(); err != nil {
+		return nil, fmt.Errorf("%s: placeholders.%w", path, err)
 	}
 	for i := range config.JobKinds {
 		if err := config.JobKinds[i].Validate(); err != nil {

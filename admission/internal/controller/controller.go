@@ -166,6 +166,7 @@ func (c *Controller) newEngine() (*engine.Engine, error) {
 	}
 
 	options := c.options.Engine
+	options.Placeholders = c.options.Config.Placeholders
 	options.Kueue = c.options.Config.Kueue
 	options.NoDispatch = !c.options.Config.Dispatch.IsEnabled()
 	options.AnswerTimeout = cmp.Or(c.options.Config.Dispatch.AnswerTimeout.Duration, options.AnswerTimeout)

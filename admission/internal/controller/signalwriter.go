@@ -64,12 +64,25 @@ func newSignalWriter(set *clients.Set, namespace string, updates *updateQueue) *
 func (w *signalWriter) run(ctx context.Context) error {
 	return w.queue.run(ctx, func(ctx context.Context, key string) error {
 		err := w.write(ctx, key, true)
-		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsNotFound(err) {
-			answer := scaleup.Answer{Message: "nothing, because gpugate could not ask it: " + err.Error()}
-			w.updates.add(func(e *engine.Engine) { e.SetAnswer(key, answer) })
+		if cause, known := refusalIn(err); known {
+			w.updates.add(func(e *engine.Engine) { e.SetUnsent(key, cause) })
 		}
 		return err
 	})
+}
+
+// refusalIn returns the API server's words if it refused a write, and none if it took it.
+// An error that a retry is likely to get over tells neither.
+func refusalIn(err error) (cause string, known bool) {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	if !answered {
+		return "", err == nil
+	}
+	// A pod that is not found was deleted before it could be marked.
+	podIsGone := apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "pods"
+	passes := podIsGone || apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) || apierrors.IsTooManyRequests(err) ||
+		apierrors.IsTimeout(err) || apierrors.IsServerTimeout(err) || apierrors.IsServiceUnavailable(err)
+	return status.Error(), !passes
 }
 
 func (w *signalWriter) submit(changes map[string]*scaleup.Signal) {

@@ -70,11 +70,15 @@ func (c *Controller) startWatches(ctx context.Context) ([]cache.InformerSynced, 
 	if err != nil {
 		return nil, err
 	}
+	autoscalersSynced, err := c.watchAutoscalers(ctx)
+	if err != nil {
+		return nil, err
+	}
 	kueueSynced, err := c.watchKueue(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return append(synced, jobsSynced, rulesSynced, requestsSynced, kueueSynced), nil
+	return append(synced, jobsSynced, rulesSynced, requestsSynced, autoscalersSynced, kueueSynced), nil
 }
 
 // handlerFor sends objects to the engine, and gpugate's own placeholders to their writer.

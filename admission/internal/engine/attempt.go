@@ -56,7 +56,16 @@ func (p attemptPlanner) await(action action, plan *scaleUpPlan) (o *outcome, rem
 	if needsNew || t.HasAskedForNodes() {
 		o.reason = v1alpha1.ReasonScalingUp
 		joined := plan.progress.Starting + plan.progress.Ready
-		o.message = says(describeAttempt(plan.source, plan.progress.New+joined, joined, plan.progress.Ready))
+		message := describeAttempt(plan.source, plan.progress.New+joined, joined, plan.progress.Ready)
+		switch unsent := p.cycle.pools.unsentOf(p.job); {
+		case !needsNew:
+		case unsent != "" && !plan.startsAttempt:
+			o.reason = v1alpha1.ReasonScaleUpFailed
+			message = describeUnsent(unsent)
+		case plan.shortage != "" || p.answer().Declines && !plan.startsAttempt:
+			message += p.quoteAutoscaler(plan.shortage)
+		}
+		o.message = says(message)
 	} else {
 		o.reason = v1alpha1.ReasonWaitingForNodes
 		o.message = says("the job fits, and waits for " + plural(plan.progress.Starting, "starting node") + " to be ready")
@@ -125,6 +134,22 @@ func describeAttempt(source ticket.Source, asked, joined, ready int) string {
 	return fmt.Sprintf("asked for %s: %d joined, %d ready", what, joined, ready)
 }
 
+func describeUnsent(cause string) string {
+	return fmt.Sprintf("no node can be asked for, because the API server refuses gpugate's placeholders: %.500s; "+
+		"see the chart's values under admission.placeholders", cause)
+}
+
+// quoteAutoscaler ends a message with the autoscaler's last word and its status, of which either may be missing.
+func (p attemptPlanner) quoteAutoscaler(shortage string) (text string) {
+	if said := p.answer(); said.Message != "" && (said.Declines || shortage == "") {
+		text = fmt.Sprintf("; the autoscaler said: %.500s", said.Quote(p.cycle.pools.get(p.job.ticket.Attempt().Pool)))
+	}
+	if shortage != "" {
+		text += fmt.Sprintf("; by the autoscaler's status, %.500s", shortage)
+	}
+	return text
+}
+
 // answer returns the autoscaler's last word on the attempt.
 func (p attemptPlanner) answer() (answer scaleup.Answer) {
 	for _, key := range signalsOf(p.job) {
@@ -141,29 +166,34 @@ func (p attemptPlanner) failIfOver() *outcome {
 	case attempt == nil:
 		return nil
 	case p.answer().Final:
-		return p.fail("")
+		return p.fail("", "")
 	case !p.clock.now.Before(attempt.Since.Add(p.timeouts.scaleUp)):
-		return p.fail(" after " + p.timeouts.scaleUp.String())
+		return p.fail(" after "+p.timeouts.scaleUp.String(), "")
 	default:
 		return nil
 	}
 }
 
-func (p attemptPlanner) fail(when string) *outcome {
-	attempt := p.job.ticket.Attempt()
-	message := describeAttempt(ticket.Source{Pool: attempt.Pool, Domain: attempt.Domain}, int(attempt.Asked), int(attempt.Joined), int(attempt.Ready)) + when
-	if said := p.answer().Message; said != "" {
-		message += fmt.Sprintf("; the autoscaler said: %.500s", said)
+func (p attemptPlanner) fail(when, shortage string) *outcome {
+	if unsent := p.cycle.pools.unsentOf(p.job); unsent != "" {
+		return &outcome{action: failScaleUp, message: says(describeUnsent(unsent))}
 	}
-	return &outcome{action: failScaleUp, message: says(message)}
+	attempt := p.job.ticket.Attempt()
+	message := describeAttempt(ticket.Source{Pool: attempt.Pool, Domain: attempt.Domain}, int(attempt.Asked), int(attempt.Joined), int(attempt.Ready))
+	return &outcome{action: failScaleUp, message: says(message + when + p.quoteAutoscaler(shortage))}
 }
 
-// isRefused reports whether the autoscaler has for some time declined to add the
-// nodes that the job still lacks. The wait lets machines join that it did get.
+// refusalPatience is the longest that a refused job waits for machines to join that it did get.
+const refusalPatience = 30 * time.Second
+
+// isRefused reports whether the autoscaler cannot add the nodes that the job still
+// lacks, or has for some time declined to.
 func (p attemptPlanner) isRefused(plan *scaleUpPlan) bool {
-	since := p.answer().RefusedSince
-	return !since.IsZero() && p.job.ticket.IsAttempting(plan.source) && countNodes(plan.assignments, placement.New) > 0 &&
-		p.clock.hasPassed(latest(since, p.job.ticket.Attempt().Since.Time).Add(p.cycle.options.ScaleUpBackoff))
+	if !p.job.ticket.IsAttempting(plan.source) || countNodes(plan.assignments, placement.New) == 0 {
+		return false
+	}
+	since, patience := p.answer().RefusedSince, min(refusalPatience, p.cycle.options.ScaleUpBackoff)
+	return plan.shortage != "" || !since.IsZero() && p.clock.hasPassed(latest(since, p.job.ticket.Attempt().Since.Time).Add(patience))
 }
 
 // misshapenNode returns a node that came for this attempt and could not run any of
@@ -175,7 +205,7 @@ func (p attemptPlanner) misshapenNode(at option, plan *scaleUpPlan) string {
 	pool, used := at.scope.pool, nodesOf(plan.assignments)
 	for _, member := range pool.Members {
 		node := member.Node
-		if member.State == nodestate.Usable && p.job.joinedDuringAttempt(node) && p.cycle.growth.assumed[node.Name] == nil &&
+		if member.State == nodestate.Usable && !scaleup.IsFenced(node) && !node.Spec.Unschedulable && p.job.joinedDuringAttempt(node) && p.cycle.growth.assumed[node.Name] == nil &&
 			scaleup.IsIn(node, at.domain) && !used.Has(node.Name) && !p.runsAnyPod(pool.Emptied(member)) {
 			return node.Name
 		}

@@ -40,6 +40,8 @@ func (c *cycle) awaitNodes(r *request, plan *scaleUpPlan) {
 	}
 	if r.scaleUpMethod() != v1alpha1.ScaleUpNone {
 		job.ticket.SetProgress(plan.progress)
+		unsent := c.pools.unsentOf(job)
+		put(c.pools.unsentFor, r.queue.Name, unsent, unsent != "")
 	}
 
 	charge := plan.estimate
@@ -52,13 +54,25 @@ func (c *cycle) awaitNodes(r *request, plan *scaleUpPlan) {
 	c.present.view.Hold(job.uid, plan.onJoined)
 	// A job that nothing is coming for must not hold up those behind it.
 	if plan.progress.Starting > 0 || job.phase() == recovering {
-		c.present.view.Hold(job.uid, plan.onOlder)
 		c.present.ledger.Add(charge)
+		if !c.lendsOlderNodes(r, plan) {
+			c.present.view.Hold(job.uid, plan.onOlder)
+		}
 	}
 }
 
+// lendsOlderNodes reports whether later jobs may have the usable nodes of a plan while its others
+// boot. The job then buys replacements, so it lends only while those would still come in time.
+// It lends no quota, which nothing could replace.
+func (c *cycle) lendsOlderNodes(r *request, plan *scaleUpPlan) bool {
+	if !plan.hasRoomToSpare || r.job.phase() == recovering || r.job.ticket.Attempt().Attempts > 1 {
+		return false
+	}
+	return c.now.Before(r.job.ticket.Attempt().Since.Add(r.timeouts.scaleUp / 3))
+}
+
 func (c *cycle) failScaleUp(job *jobState, message string) {
-	if attempt := job.ticket.Attempt(); attempt.Pool == "" && attempt.Joined == 0 {
+	if attempt := job.ticket.Attempt(); attempt.Pool == "" && attempt.Joined == 0 && c.pools.unsentOf(job) == "" {
 		c.pools.noteUnanswered(c.pools.signals[scaleup.JobKey(job.uid)])
 	}
 	job.ticket.FailAttempt(message, backoff(c.options.ScaleUpBackoff, maxBackoff, int(job.ticket.Attempt().Attempts)))

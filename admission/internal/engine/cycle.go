@@ -82,7 +82,7 @@ func (c *cycle) run(modes ...cycleMode) {
 	if c.budget.endCycle(events) || c.growth.shares.areUnsettled() {
 		c.trigger.runCycle()
 	}
-	c.out.Signals = c.pools.publish(c.growth, classes > 0)
+	c.out.Signals = c.publishSignals(classes > 0)
 	c.out.Changed = true
 	c.hadHolders = c.holders > 0
 	if c.refreshMessages {

@@ -23,6 +23,7 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/kueue"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
+	"github.com/gpugate/gpugate/admission/internal/scaleup"
 )
 
 // Options tune an Engine. Start from DefaultOptions.
@@ -30,6 +31,7 @@ type Options struct {
 	Features placement.Features
 	// MaxPlaceholders caps the placeholders of all jobs together. Zero allows none.
 	MaxPlaceholders int
+	Placeholders    scaleup.Settings
 	// BindBackoff and ScaleUpBackoff are the first waits after a failure. Each
 	// doubles, up to an hour.
 	BindBackoff, ScaleUpBackoff time.Duration

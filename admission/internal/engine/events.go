@@ -229,8 +229,9 @@ func (e *Engine) SetRealPod(key string, pod *corev1.Pod, refusal error, now time
 // SetAnswer records what the autoscaler has said about a signal.
 func (e *Engine) SetAnswer(key string, answer scaleup.Answer) {
 	if pools := e.state.pools; pools.signals[key] != nil || !e.warm {
-		pools.answers[key] = answer.After(pools.answers[key])
-		e.state.trigger.wakeIf(answer.Final || !answer.RefusedSince.IsZero() || pools.probe != nil)
+		before := pools.answers[key]
+		pools.answers[key] = answer.After(before)
+		e.state.trigger.wakeIf(answer.Declines || before.Declines != pools.answers[key].Declines || pools.probe != nil)
 		pools.probe = nil
 		pools.heard = true
 	}

@@ -19,6 +19,9 @@ type growth struct {
 	assumed map[string]*corev1.Node
 	// asked counts each pool's new nodes, and nextNewNode numbers them.
 	asked, nextNewNode map[string]int
+	askedIn            map[ticket.Source]int
+	// planned are the nodes that jobs count on.
+	planned sets.Set[string]
 	// held has, by pool, the nodes that a placeholder stands for.
 	held map[string]map[string]scaleup.Domain
 	// signals are those of single jobs, and those of pools that are left as they were.
@@ -33,6 +36,8 @@ func newGrowth(shares *placeholderShares) *growth {
 		assumed:     map[string]*corev1.Node{},
 		asked:       map[string]int{},
 		nextNewNode: map[string]int{},
+		askedIn:     map[ticket.Source]int{},
+		planned:     sets.New[string](),
 		held:        map[string]map[string]scaleup.Domain{},
 		signals:     map[string]*scaleup.Signal{},
 		awaiting:    quota.NewLedger(),
@@ -42,19 +47,35 @@ func newGrowth(shares *placeholderShares) *growth {
 // add records a plan for a job of so many pods.
 func (g *growth) add(plan *scaleUpPlan, pods int) {
 	pool := plan.source.Pool
-	if pool != "" {
-		g.asked[pool] += len(plan.added) + plan.unplanned
+	if pool != "" && !plan.shared {
+		g.ask(plan.source, len(plan.added)+plan.unplanned)
 	}
 	if len(plan.added) > 0 {
 		g.nextNewNode[pool] += pods
 	}
-	if g.held[pool] == nil {
-		g.held[pool] = map[string]scaleup.Domain{}
+	maps.Copy(g.planned, nodesOf(plan.assignments))
+	for node, domain := range plan.held {
+		g.hold(pool, node, domain)
 	}
-	maps.Copy(g.held[pool], plan.held)
 	if plan.signal != nil {
 		g.signals[plan.signal.Key] = plan.signal
 	}
+}
+
+func (g *growth) ask(source ticket.Source, nodes int) {
+	g.asked[source.Pool] += nodes
+	g.askedIn[source] += nodes
+}
+
+func (g *growth) askedOf(source ticket.Source) scaleup.Asked {
+	return scaleup.Asked{InPool: g.asked[source.Pool], InDomain: g.askedIn[source]}
+}
+
+func (g *growth) hold(pool, node string, domain scaleup.Domain) {
+	if g.held[pool] == nil {
+		g.held[pool] = map[string]scaleup.Domain{}
+	}
+	g.held[pool][node] = domain
 }
 
 // scaleUpPlan is a plan that counts on nodes that are not usable yet.
@@ -67,6 +88,12 @@ type scaleUpPlan struct {
 	// estimate is the whole job's charge.
 	unplanned int
 	estimate  *quota.Charge
+	// shared is true if the one unplanned node has joined, or another job has asked for it.
+	shared bool
+	// shortage, if set, is why by its status the autoscaler cannot add the nodes now.
+	shortage string
+	// hasRoomToSpare is true if the pool could also replace the plan's usable nodes.
+	hasRoomToSpare bool
 
 	// held are the nodes that get a placeholder in the pool's signal, and signal is the job's own.
 	held   map[string]scaleup.Domain

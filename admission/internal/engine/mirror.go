@@ -5,12 +5,14 @@ import (
 	"sort"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/admission/internal/ticket"
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/autoscalers"
 )
 
 // askAutoscaler serves a job that no pool of a known shape can: placeholders mirror
@@ -18,6 +20,9 @@ import (
 func (p *scaleUpPlanner) askAutoscaler() *outcome {
 	if p.misfit.beyondQuota || p.refusal.poolRefused {
 		return nil
+	}
+	if o := p.learnShape(); o != nil {
+		return o
 	}
 	sc, found := p.scopeToMirror()
 	mayAsk := p.scaleUpMethod() != v1alpha1.ScaleUpNone && !p.refusal.overQuota && !p.isUnanswered(sc.source())
@@ -46,10 +51,13 @@ func (p *scaleUpPlanner) askAutoscaler() *outcome {
 		}
 	}
 	plan.unplanned = max(0, sum(counts)-len(plan.assignments))
+	if mirror.Autoscaler == v1alpha1.Karpenter && plan.unplanned > 0 && !p.suitsKarpenter(mirror, plan, planned, counts) {
+		return nil
+	}
 	if sc.pool != nil && plan.unplanned > 0 {
-		switch room := sc.pool.Room(p.cycle.growth.asked[sc.pool.Name], plan.unplanned); {
+		switch room, limit := sc.pool.Room(scaleup.Domain{}, p.cycle.growth.askedOf(plan.source), plan.unplanned); {
 		case room == 0:
-			p.refusal.remark("pool %s is at its maxNodes", sc.pool.Name)
+			p.refusal.remark("pool %s is at %s", sc.pool.Name, limit)
 			return nil
 		case room < plan.unplanned:
 			// Each pod may take a node. One node shows the shape, and so whether all would fit.
@@ -67,6 +75,28 @@ func (p *scaleUpPlanner) askAutoscaler() *outcome {
 		o.verdict = v1alpha1.VerdictMayGrow
 	}
 	return o
+}
+
+// suitsKarpenter notes what Karpenter will make of the job's placeholders, and reports false
+// if it would buy only a part of what the job needs.
+func (p *scaleUpPlanner) suitsKarpenter(mirror *scaleup.Mirror, plan *scaleUpPlan, planned, counts []int) bool {
+	var hasClaims bool
+	for i, set := range p.podSets {
+		pod := set.Pod.Object()
+		hasClaims = hasClaims || len(mirror.Group(pod, p.needs[i], 1).Claims) > 0
+		// During an attempt, the job's own nodes count towards the limits before they can be planned on.
+		if missing := min(set.Min, counts[i]) - planned[i]; missing > 0 && !p.job.ticket.IsAttempting(plan.source) {
+			nodePools := p.cycle.observed.autoscalers.NodePoolsFor(labels.Merge(pod.Spec.NodeSelector, mirror.Within))
+			if why := scaleup.BeyondLimits(nodePools, pod, missing, p.cycle.pools.nodes); why != "" {
+				p.refusal.remark("%s", why)
+				return false
+			}
+		}
+	}
+	if hasClaims {
+		p.refusal.remark("by default Karpenter buys no node for claims: declare a GPUPool with spec.node for the NodePool")
+	}
+	return true
 }
 
 // isUnanswered reports whether asking there is known to be of no use. A GPUPool is an
@@ -112,18 +142,22 @@ func (p *scaleUpPlanner) newMirror(sc scope) *scaleup.Mirror {
 		SameLabel:   p.requireSame,
 		Served:      func(class string) bool { return observed.cluster.ServedLocally(p.cycle.ctx, class) },
 		ClassBehind: observed.classBehind,
+		Autoscaler:  observed.autoscalers.Detect(nil, nil),
 	}
 	if sc.pool != nil {
 		mirror.Within = sc.pool.Spec.NodeSelector
-	}
-	// Placeholders tolerate startup taints, so they would fit on nodes that will never start.
-	overdue := slices.DeleteFunc(slices.Clone(pools.starting), func(node *corev1.Node) bool { return isArriving(node, p.timeouts.scaleUp, p.clock.now) })
-	for _, node := range slices.Concat(overdue, pools.broken) {
-		if slices.ContainsFunc(node.Spec.Taints, observed.classifier.IsStartupTaint) {
-			mirror.Excluded = append(mirror.Excluded, node)
-		}
+		mirror.Autoscaler = sc.pool.Autoscaler
 	}
 	return mirror
+}
+
+// misleadingNodes returns those that the autoscaler would count on, and the plan does not. Placeholders
+// tolerate startup taints, so they fit on nodes that will never start; and it may not know of a fenced GPU.
+func (p *scaleUpPlanner) misleadingNodes(plan *scaleUpPlan) []*corev1.Node {
+	pools, used := p.cycle.pools, nodesOf(plan.assignments)
+	overdue := slices.DeleteFunc(slices.Clone(pools.starting), func(node *corev1.Node) bool { return isArriving(node, p.timeouts.scaleUp, p.clock.now) })
+	stuck := slices.DeleteFunc(slices.Concat(overdue, pools.broken), func(node *corev1.Node) bool { return !p.cycle.observed.classifier.HasStartupTaint(node) })
+	return slices.DeleteFunc(slices.Concat(stuck, pools.fenced), func(node *corev1.Node) bool { return used.Has(node.Name) })
 }
 
 // withinHeadroom returns how many pods of each set to ask for, or nil if the quota
@@ -162,20 +196,31 @@ func (p *scaleUpPlanner) withinHeadroom(mirror *scaleup.Mirror) ([]int, *quota.C
 // mirrorSignal returns nil if the queue asks for no nodes.
 func (p *scaleUpPlanner) mirrorSignal(mirror *scaleup.Mirror, plan *scaleUpPlan, counts []int) *scaleup.Signal {
 	signal := &scaleup.Signal{Key: mirror.Key, Pool: plan.source.Pool}
+	misleading := p.misleadingNodes(plan)
+	var planned []*corev1.Node
+	for _, assignment := range plan.assignments {
+		if node := p.cycle.observed.nodes[assignment.Node]; node != nil {
+			planned = append(planned, node)
+		}
+	}
+	if slices.ContainsFunc(misleading, autoscalers.IsKarpenters) {
+		mirror.Autoscaler = v1alpha1.Karpenter
+	}
 	switch p.scaleUpMethod() {
 	case v1alpha1.ScaleUpNone:
 		return nil
+	case v1alpha1.ScaleUpPlaceholders:
+		signal.Excluded = p.cycle.pools.signals[signal.Key].Excluding(misleading, planned)
 	case v1alpha1.ScaleUpProvisioningRequest:
 		// Unlike placeholders, a request is answered once, so it asks for only what is missing.
-		signal.Request = scaleup.NewRequest(p.queue.Spec.ScaleUp, plan.source.Pool, counts, nodeNames(mirror.Excluded))
+		signal.Request = scaleup.NewRequest(p.queue.Spec.ScaleUp, plan.source.Pool, counts, nodeNames(misleading))
 		counts = slices.Clone(counts)
 		for i, count := range countByPodSet(p.podSets, plan.assignments) {
 			counts[i] = max(0, counts[i]-count)
 		}
-		for _, assignment := range plan.assignments {
-			mirror.Excluded = append(mirror.Excluded, p.cycle.observed.nodes[assignment.Node])
-		}
+		signal.Excluded = scaleup.Hostnames(slices.Concat(misleading, planned))
 	}
+	mirror.Excluded = signal.Excluded
 	for i, set := range p.podSets {
 		signal.Groups = append(signal.Groups, mirror.Group(set.Pod.Object(), p.needs[i], counts[i]))
 	}

@@ -19,15 +19,18 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
+	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/autoscalers"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
 // observed is the cluster as it was last seen, apart from queued jobs.
 type observed struct {
-	cluster    *placement.Cluster
-	classifier nodestate.Classifier
-	gaps       deviceGaps
+	cluster     *placement.Cluster
+	classifier  nodestate.Classifier
+	autoscalers autoscalers.State
+	gaps        deviceGaps
 
 	nodes           map[string]*corev1.Node
 	namespaces      map[string]map[string]string
@@ -80,6 +83,8 @@ func (o *observed) update(obj runtime.Object, exists bool) (c change) {
 	}
 	switch obj := obj.(type) {
 	case *corev1.Node:
+		before := o.nodes[obj.Name]
+		c.pools = before != nil && (scaleup.IsFenced(before) != scaleup.IsFenced(obj) || nodestate.IsHeldBack(before) != nodestate.IsHeldBack(obj))
 		put(o.nodes, obj.Name, obj, exists)
 		if c.placement {
 			c.pools = true
@@ -116,12 +121,23 @@ func (o *observed) update(obj runtime.Object, exists bool) (c change) {
 		before := o.gpuPools[obj.Name]
 		c.pools = !exists || before == nil || !equality.Semantic.DeepEqual(before.Spec, obj.Spec)
 		put(o.gpuPools, obj.Name, obj, exists)
+		o.reclassify()
 	case *v1alpha1.ReadinessRule:
 		put(o.rules, obj.Name, obj, exists)
-		o.classifier = nodestate.NewClassifier(sortedValues(o.rules))
-		c.pools = o.cluster.SetClassifier(o.classifier)
+		c.pools = o.reclassify()
+	default:
+		c.pools = o.autoscalers.Update(obj, exists)
+		if c.pools {
+			o.reclassify()
+		}
 	}
 	return c
+}
+
+// reclassify follows a change to the taints that rules and pools name, and reports whether there was one.
+func (o *observed) reclassify() bool {
+	o.classifier = nodestate.NewClassifier(sortedValues(o.rules)).WithPools(sortedValues(o.gpuPools), o.autoscalers.NodePools)
+	return o.cluster.SetClassifier(o.classifier)
 }
 
 func (o *observed) labelsOfNode(name string) map[string]string {

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
@@ -29,14 +28,16 @@ type poolState struct {
 	// pools is sorted by name, and so is members, which has every node of the cluster.
 	pools   []*scaleup.Pool
 	members []scaleup.Member
-	// starting and broken are the nodes that are not usable, whether or not in a pool.
-	starting, broken []*corev1.Node
+	// nodes are the members' own, of which starting and broken are not usable, and fenced have a GPU out of service.
+	nodes, starting, broken, fenced []*corev1.Node
 	// startupKeys are the taints that a new node may have.
 	startupKeys []string
 
 	// signals and answers are by key.
 	signals map[string]*scaleup.Signal
 	answers map[string]scaleup.Answer
+	// unsent says, by key, why the API server refuses a signal, and unsentFor by the queue that last had one refused.
+	unsent, unsentFor map[string]string
 	// coolsUntil spares other jobs the wait for a pool that has just failed one.
 	coolsUntil map[ticket.Source]time.Time
 	// canRequest is true when the cluster serves ProvisioningRequests.
@@ -54,7 +55,10 @@ type poolState struct {
 }
 
 func newPoolState(maxPlaceholders int) *poolState {
-	return &poolState{stale: true, answers: map[string]scaleup.Answer{}, coolsUntil: map[ticket.Source]time.Time{}, shares: &placeholderShares{limit: maxPlaceholders}}
+	return &poolState{
+		stale: true, answers: map[string]scaleup.Answer{}, unsent: map[string]string{}, unsentFor: map[string]string{},
+		coolsUntil: map[ticket.Source]time.Time{}, shares: &placeholderShares{limit: maxPlaceholders},
+	}
 }
 
 // noteUnanswered records that no node came for a signal, which may be nil.
@@ -93,17 +97,19 @@ func (s *poolState) rememberFailures(status *v1alpha1.ScaleUpStatus) {
 func (s *poolState) refresh(observed *observed) {
 	s.stale = false
 	s.refreshMembers(observed.cluster)
-	daemons := sortedValues(observed.daemons)
+	s.sortNodes(observed.classifier)
+	daemons, objects := sortedValues(observed.daemons), sortedValues(observed.gpuPools)
 	var pools []*scaleup.Pool
-	for _, object := range sortedValues(observed.gpuPools) {
+	for _, object := range objects {
 		remembered := object.Status.Node
 		if before := s.get(object.Name); before != nil && before.UID == object.UID {
 			remembered = before.Learned
 		}
-		pools = append(pools, scaleup.NewPool(object, s.membersOf(object), remembered, daemons))
+		pool := scaleup.NewPool(object, s.membersOf(object), remembered, daemons)
+		pool.SetAutoscaler(&observed.autoscalers, observed.autoscalers.NodeGroups.Of(object, objects), s.nodes)
+		pools = append(pools, pool)
 	}
 	s.pools = pools
-	s.findUnusableNodes(observed.classifier)
 }
 
 // refreshMembers looks only at the nodes that changed, since counting a node's devices is slow.
@@ -121,6 +127,10 @@ func (s *poolState) refreshMembers(cluster *placement.Cluster) {
 			s.members = slices.Insert(s.members, i, scaleup.NewMember(node, state, cluster.LocalSlices(name)))
 		}
 	}
+	// A node's annotations may have changed too.
+	for i := range s.members {
+		s.members[i].Node, _ = cluster.Node(s.members[i].Node.Name)
+	}
 }
 
 func (s *poolState) membersOf(pool *v1alpha1.GPUPool) []scaleup.Member {
@@ -133,13 +143,19 @@ func (s *poolState) membersOf(pool *v1alpha1.GPUPool) []scaleup.Member {
 	return members
 }
 
-func (s *poolState) findUnusableNodes(classifier nodestate.Classifier) {
+func (s *poolState) sortNodes(classifier nodestate.Classifier) {
+	s.nodes = nil
+	s.fenced = nil
 	s.starting = nil
 	s.broken = nil
-	keys := sets.New(s.startupKeys...).Insert(classifier.StartupKeys()...).Insert(nodestate.DefaultStartupTaintKey)
+	keys := sets.New(s.startupKeys...).Insert(classifier.StartupKeys()...).Insert(classifier.AgentKeys()...).Insert(nodestate.DefaultStartupTaintKey)
 	for _, member := range s.members {
+		s.nodes = append(s.nodes, member.Node)
 		switch node := member.Node; member.State {
 		case nodestate.Usable:
+			if scaleup.IsFenced(node) {
+				s.fenced = append(s.fenced, node)
+			}
 		case nodestate.Starting:
 			s.starting = append(s.starting, node)
 			for _, taint := range node.Spec.Taints {
@@ -155,25 +171,29 @@ func (s *poolState) findUnusableNodes(classifier nodestate.Classifier) {
 }
 
 // publish takes over what a cycle asked for, and returns the signals that changed.
-func (s *poolState) publish(g *growth, jobsWait bool) map[string]*scaleup.Signal {
-	if s.probe != nil && jobsWait {
-		g.signals[s.probe.Key] = s.probe
-	}
-	for name, held := range g.held {
-		if key := scaleup.PoolKey(name); len(held) > 0 && g.signals[key] == nil {
-			g.signals[key] = s.poolSignal(s.get(name), held)
-		}
-	}
+func (s *poolState) publish(g *growth, settings scaleup.Settings) map[string]*scaleup.Signal {
 	changed := map[string]*scaleup.Signal{}
 	for key := range s.signals {
 		if g.signals[key] == nil {
 			changed[key] = nil
 			delete(s.answers, key)
+			delete(s.unsent, key)
 		}
 	}
 	for key, signal := range g.signals {
-		if !equality.Semantic.DeepEqual(signal, s.signals[key]) {
-			changed[key] = signal
+		before := s.signals[key]
+		if signal == before {
+			continue
+		}
+		withSettings := *signal
+		withSettings.Settings = settings
+		g.signals[key] = &withSettings
+		if equality.Semantic.DeepEqual(&withSettings, before) {
+			continue
+		}
+		changed[key] = &withSettings
+		if !s.answers[key].IsAbout(&withSettings) {
+			delete(s.answers, key)
 		}
 	}
 	s.signals = g.signals
@@ -181,26 +201,6 @@ func (s *poolState) publish(g *growth, jobsWait bool) map[string]*scaleup.Signal
 	s.asked = g.asked
 	s.awaiting = g.awaiting
 	return changed
-}
-
-func (s *poolState) poolSignal(pool *scaleup.Pool, held map[string]scaleup.Domain) *scaleup.Signal {
-	var others []*corev1.Node
-	for _, member := range pool.Members {
-		if _, isHeld := held[member.Node.Name]; !isHeld {
-			others = append(others, member.Node)
-		}
-	}
-	counts := map[scaleup.Domain]int{}
-	for _, domain := range held {
-		counts[domain]++
-	}
-	signal := &scaleup.Signal{Key: scaleup.PoolKey(pool.Name), Pool: pool.Name}
-	for _, domain := range slices.SortedFunc(maps.Keys(counts), func(a, b scaleup.Domain) int {
-		return cmp.Or(cmp.Compare(a.Label, b.Label), cmp.Compare(a.Value, b.Value))
-	}) {
-		signal.Groups = append(signal.Groups, pool.NodeGroup(counts[domain], domain, s.startupKeys, others))
-	}
-	return signal
 }
 
 // isArriving reports whether a starting node is young enough to be waited for. With no
@@ -212,4 +212,12 @@ func isArriving(node *corev1.Node, timeout time.Duration, now time.Time) bool {
 // arrivesBy rounds up, since creation times count only seconds.
 func arrivesBy(node *corev1.Node, timeout time.Duration) time.Time {
 	return node.CreationTimestamp.Add(timeout + time.Second)
+}
+
+// unsentOf says why the API server refuses the signal of the job's attempt, if it does.
+func (s *poolState) unsentOf(job *jobState) (cause string) {
+	for _, key := range signalsOf(job) {
+		cause = cmp.Or(cause, s.unsent[key])
+	}
+	return cause
 }

@@ -151,6 +151,9 @@ func (e *Engine) canScaleUp(queue *quota.Queue) metav1.Condition {
 	case spec.ScaleUp.Method == v1alpha1.ScaleUpProvisioningRequest && !e.state.pools.canRequest:
 		c.Reason = v1alpha1.ReasonCRDNotInstalled
 		c.Message = "scaleUp.method is ProvisioningRequest, but the cluster does not serve provisioningrequests.autoscaling.x-k8s.io/v1: install that CRD, or use Placeholders"
+	case e.state.pools.unsentFor[queue.Name] != "" && e.census[censusKey{queue.Name, v1alpha1.ReasonScaleUpFailed}] > 0:
+		c.Reason = v1alpha1.ReasonPlaceholdersRefused
+		c.Message = describeUnsent(e.state.pools.unsentFor[queue.Name])
 	default:
 		c.Status = metav1.ConditionTrue
 		c.Reason = v1alpha1.ReasonAsConfigured

@@ -64,14 +64,21 @@ func (p *scaleUpPlanner) growPool() *outcome {
 	}
 	// A source that has failed the job before is no better bet than this one.
 	if p.attempt.isRefused(plan) && slices.ContainsFunc(options, func(other option) bool {
-		return other.source() != plan.source && other.failure == nil && p.planAt(other, true, &fitError{}) != nil
+		if other.source() == plan.source || other.failure != nil {
+			return false
+		}
+		instead := p.planAt(other, true, &fitError{})
+		return instead != nil && instead.shortage == ""
 	}) {
-		return p.attempt.fail("")
+		return p.attempt.fail("", plan.shortage)
 	}
 
 	switch p.scaleUpMethod() {
 	case v1alpha1.ScaleUpPlaceholders:
 		plan.held = p.nodesToHold(at, plan)
+		all := len(plan.added) + countNodes(plan.assignments, placement.Usable)
+		room, _ := at.scope.pool.Room(at.domain, p.cycle.growth.askedOf(plan.source), all)
+		plan.hasRoomToSpare = room == all && at.scope.pool.Shortage(at.domain, p.cycle.growth.askedOf(plan.source), all) == "" && !p.attempt.answer().Declines
 	case v1alpha1.ScaleUpProvisioningRequest:
 		plan.signal = p.provisioningRequest(at, plan)
 	}
@@ -96,10 +103,7 @@ func (p *scaleUpPlanner) await(action action, plan *scaleUpPlan) *outcome {
 // options lists where to buy: the current attempt, then what has not failed in the
 // queue's order, then what failed longest ago.
 func (p *scaleUpPlanner) options() []option {
-	var read []string
-	for i, set := range p.podSets {
-		read = append(read, scaleup.LabelsRead(set.Pod.Object(), p.needs[i])...)
-	}
+	read := p.labelsRead()
 	var options []option
 	for _, sc := range p.within {
 		if sc.pool == nil || sc.pool.Shape == nil {
@@ -130,6 +134,13 @@ func (p *scaleUpPlanner) options() []option {
 	return options
 }
 
+func (p *scaleUpPlanner) labelsRead() (read []string) {
+	for i, set := range p.podSets {
+		read = append(read, scaleup.LabelsRead(set.Pod.Object(), p.needs[i])...)
+	}
+	return read
+}
+
 func (p *scaleUpPlanner) isBackingOff(failure *v1alpha1.ScaleUpFailure) bool {
 	return failure != nil && !p.clock.hasPassed(failure.NotBefore.Time)
 }
@@ -148,16 +159,29 @@ func (p *scaleUpPlanner) noteFailure(failure *v1alpha1.ScaleUpFailure) {
 
 func (p *scaleUpPlanner) bestOf(options []option) (at option, best *scaleUpPlan) {
 	for _, o := range options {
-		// Of later pools only one is better: one whose nodes are already coming.
-		mayBuy := best == nil || at.scope == o.scope
-		if plan := p.planAt(o, mayBuy, p.refusal); plan != nil && (best == nil || len(plan.added) < len(best.added)) {
+		// A queue's later pool is better only if its nodes are already coming, or the earlier one cannot deliver.
+		isUnordered := o.scope.orUnpooled && o.failure == nil
+		mayBuy := best == nil || at.scope == o.scope || best.shortage != "" || isUnordered && o.scope.pool.GPUs() < at.scope.pool.GPUs()
+		if plan := p.planAt(o, mayBuy, p.refusal); plan != nil && (best == nil || isBetter(o, plan, at, best)) {
 			at, best = o, plan
 		}
-		if best != nil && (len(best.added) == 0 || p.job.ticket.IsAttempting(best.source)) {
+		if best != nil && (len(best.added) == 0 && best.shortage == "" || p.job.ticket.IsAttempting(best.source)) {
 			break
 		}
 	}
 	return at, best
+}
+
+// isBetter prefers a plan that the autoscaler can deliver, and then one that buys less.
+func isBetter(at option, plan *scaleUpPlan, otherAt option, other *scaleUpPlan) bool {
+	switch {
+	case plan.shortage != "" || other.shortage != "":
+		return plan.shortage == ""
+	case at.scope == otherAt.scope || len(plan.added) == 0:
+		return len(plan.added) < len(other.added)
+	default:
+		return int64(len(plan.added))*at.scope.pool.GPUs() < int64(len(other.added))*otherAt.scope.pool.GPUs()
+	}
 }
 
 // planAt plans the job in one pool and domain. If it cannot, it notes why in refusal.
@@ -166,17 +190,25 @@ func (p *scaleUpPlanner) planAt(at option, mayBuy bool, refusal *fitError) *scal
 	mayBuy = mayBuy && p.scaleUpMethod() != v1alpha1.ScaleUpNone
 	coolsUntil := p.cycle.pools.coolsUntil[at.source()]
 	cooling := p.clock.now.Before(coolsUntil) && !p.job.ticket.IsAttempting(at.source())
-	var room int
-	if mayBuy && !cooling {
-		room = pool.Room(p.cycle.growth.asked[pool.Name], p.podCount())
+	asked := p.cycle.growth.askedOf(at.source())
+	room, limit := pool.Room(at.domain, asked, p.podCount())
+	undeclared := cmp.Or(pool.WhyNotTogether(p.requireSame, at.domain), pool.WhyNoInstanceType())
+	if !mayBuy || cooling || undeclared != "" {
+		room = 0
 	}
 	result := p.placeWithNewNodes(at, room, false)
 	if result.Fits {
 		used := nodesOf(result.Assignments)
 		added := slices.DeleteFunc(p.newNodes(at, room), func(node placement.Assumed) bool { return !used.Has(node.Node.Name) })
-		return &scaleUpPlan{source: at.source(), assignments: result.Assignments, added: added}
+		return &scaleUpPlan{source: at.source(), assignments: result.Assignments, added: added, shortage: pool.Shortage(at.domain, asked, len(added))}
 	}
 	if !mayBuy {
+		return nil
+	}
+	if undeclared != "" {
+		refusal.remark("%s", undeclared)
+		// An autoscaler would take a new node to be in the rack of the node that it copies.
+		refusal.poolRefused = refusal.poolRefused || p.requireSame != "" && !scaleup.IsZone(p.requireSame) && p.attempt.runsAnyPod(pool.NewNode(0, at.domain))
 		return nil
 	}
 
@@ -192,10 +224,9 @@ func (p *scaleUpPlanner) planAt(at option, mayBuy bool, refusal *fitError) *scal
 		p.clock.wakeAt(coolsUntil)
 		refusal.remark("pool %s is cooling down after it failed to deliver nodes", pool.Name)
 	case result.Fits:
-		refusal.remark("pool %s would need %s, and its maxNodes of %d leaves room for %d",
-			pool.Name, plural(needed, "more node"), *pool.Spec.MaxNodes, room)
+		refusal.remark("pool %s would need %s, and %s leaves room for %d", pool.Name, plural(needed, "more node"), limit, room)
 	case wantsMore:
-		refusal.remark("pool %s would need over %s, and its maxNodes of %d leaves room for %d", pool.Name, plural(needed, "more node"), *pool.Spec.MaxNodes, room)
+		refusal.remark("pool %s would need over %s, and %s leaves room for %d", pool.Name, plural(needed, "more node"), limit, room)
 	case result.Invalid != nil:
 		refusal.remark("the job cannot be judged on a new node of pool %s: %v", pool.Name, result.Invalid)
 		return nil
@@ -231,25 +262,27 @@ func (p *planner) newNodes(at option, count int) []placement.Assumed {
 
 func (p *scaleUpPlanner) whyNotOnNewNodes(at option, result *placement.Result, offered []placement.Assumed) string {
 	pool := at.scope.pool
-	if _, has := pool.NewNode(0, at.domain).Node.Labels[p.requireSame]; p.requireSame != "" && !has {
-		return fmt.Sprintf("pool %s does not say which %s its new nodes have: list the values in its spec.domains", pool.Name, p.requireSame)
+	var hint string
+	if label := pool.UnlistedDomain(p.labelsRead()); label != "" {
+		hint = fmt.Sprintf(" (if the pool reaches other values of %s, list them in its spec.domains)", label)
 	}
 	used := nodesOf(result.Assignments)
 	if i := slices.IndexFunc(offered, func(node placement.Assumed) bool { return !used.Has(node.Node.Name) }); i >= 0 {
 		if why := result.WhyNot(offered[i].Node.Name); why != "" {
-			return fmt.Sprintf("a new node of pool %s would not help: it %s", pool.Name, why)
+			return fmt.Sprintf("a new node of pool %s would not help: it %s%s", pool.Name, why, hint)
 		}
 	}
-	return fmt.Sprintf("new nodes of pool %s could not run the job either", pool.Name)
+	return fmt.Sprintf("new nodes of pool %s could not run the job either%s", pool.Name, hint)
 }
 
-// nodesToHold returns each of the pool's nodes in the plan that has no placeholder yet, ready
-// ones too. The autoscaler packs placeholders onto the nodes that it has first, so fewer
+// nodesToHold returns each of the pool's nodes in the plan that has no placeholder or queued job yet,
+// ready ones too. The autoscaler packs placeholders onto the nodes that it has first, so fewer
 // would buy too few, and an early node would be scaled down while others boot.
 func (p *scaleUpPlanner) nodesToHold(at option, plan *scaleUpPlan) map[string]scaleup.Domain {
 	pool, more := at.scope.pool, map[string]scaleup.Domain{}
 	for _, assignment := range plan.assignments {
 		_, held := p.cycle.growth.held[pool.Name][assignment.Node]
+		held = held || len(p.cycle.jobs.byNode[assignment.Node]) > 0
 		if node := p.cycle.observed.nodes[assignment.Node]; !held && (node == nil || pool.CanHold(node, p.cycle.pools.startupKeys) && scaleup.IsIn(node, at.domain)) {
 			more[assignment.Node] = at.domain
 		}
@@ -275,7 +308,7 @@ func (p *scaleUpPlanner) provisioningRequest(at option, plan *scaleUpPlan) *scal
 	return &scaleup.Signal{
 		Key:     scaleup.JobKey(p.job.uid),
 		Pool:    pool.Name,
-		Groups:  []scaleup.Group{pool.NodeGroup(len(plan.added), at.domain, p.cycle.pools.startupKeys, all)},
+		Groups:  []scaleup.Group{pool.NodeGroup(len(plan.added), at.domain, p.cycle.pools.startupKeys, scaleup.Hostnames(all))},
 		Request: scaleup.NewRequest(p.queue.Spec.ScaleUp, pool.Name, at.domain, len(inPlan), nodeNames(useless)),
 	}
 }

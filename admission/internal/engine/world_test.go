@@ -21,6 +21,7 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/admission/internal/placement"
+	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/fixture"
 )
@@ -55,7 +56,9 @@ type world struct {
 	// unwritten are the intents that a crash would lose.
 	unwritten map[types.UID]engine.Intent
 	events    map[string][]engine.Event
-	signals   int
+	// signals counts the changes to those that are standing.
+	signals  int
+	standing map[string]*scaleup.Signal
 	// refusal, if set, is the answer to every dry run.
 	refusal error
 	// refusals are by the template's key, and hangs picks the dry runs that never return.
@@ -107,6 +110,7 @@ func (w *world) restart() {
 	w.engine = engine.New(options)
 	w.unwritten = map[types.UID]engine.Intent{}
 	w.poolStatus = nil
+	w.standing = map[string]*scaleup.Signal{}
 	w.busy = true
 	for _, key := range slices.Sorted(maps.Keys(w.objects)) {
 		w.engine.Set(w.objects[key])
@@ -260,6 +264,7 @@ func (w *world) decide() engine.Output {
 	}
 	w.panics += out.Panics
 	w.signals += len(out.Signals)
+	maps.Copy(w.standing, out.Signals)
 	w.next = out.Next
 	w.busy = w.busy || len(w.unwritten) > 0 || !out.Next.IsZero() && !out.Next.After(w.now)
 	return out
@@ -303,6 +308,7 @@ func (w *world) write(uid types.UID) {
 		if i := slices.IndexFunc(w.pods, func(pod *modelPod) bool { return pod.UID == pin.Pod.UID }); i >= 0 && pinning.IsGated(w.pods[i].Pod) {
 			stamp, _ := json.Marshal(pin.Stamp)
 			w.pods[i].Annotations, w.pods[i].Spec.SchedulingGates = map[string]string{v1alpha1.AnnotationStamp: string(stamp)}, nil
+			w.pods[i].Labels = map[string]string{v1alpha1.LabelQueue: pin.Stamp.Queues[0]}
 			w.engine.Pinned(pin.Pod.UID)
 			w.engine.Set(w.pods[i].DeepCopy())
 		}

@@ -56,7 +56,7 @@ func (c *Cluster) newStaticInfo(node *corev1.Node, state nodestate.State) *stati
 		s.tier = Starting
 	}
 	for _, taint := range node.Spec.Taints {
-		lifted := s.tier == Starting && (c.classifier.IsStartupTaint(taint) || taint.Key == corev1.TaintNodeNotReady)
+		lifted := s.tier == Starting && (c.classifier.LiftsAtStartup(node, taint) || taint.Key == corev1.TaintNodeNotReady)
 		switch {
 		case lifted:
 		case taint.Effect == corev1.TaintEffectPreferNoSchedule:

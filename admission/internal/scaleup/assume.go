@@ -10,6 +10,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
 	"k8s.io/component-helpers/scheduling/corev1/nodeaffinity"
 	"k8s.io/klog/v2"
@@ -21,10 +22,12 @@ import (
 // defaultPodSlots is the kubelet's default, for a shape that does not say.
 const defaultPodSlots = 110
 
-// NewNode returns the pool's index-th node that does not exist yet. No real node
-// can have its name.
+// NewNodeName names the pool's index-th node that does not exist yet. No real node can have that name.
+func (p *Pool) NewNodeName(index int) string { return fmt.Sprintf("new_%s_%d", p.Name, index) }
+
+// NewNode returns that node.
 func (p *Pool) NewNode(index int, domain Domain) placement.Assumed {
-	name := fmt.Sprintf("new_%s_%d", p.Name, index)
+	name := p.NewNodeName(index)
 	key := name + "\x00" + domain.Label + "\x00" + domain.Value
 	assumed, ok := p.assumed[key]
 	if !ok {
@@ -81,6 +84,11 @@ func (p *Pool) assume(meta metav1.ObjectMeta, shape *v1alpha1.NodeShape) placeme
 func Suits(pod *corev1.Pod, node *corev1.Node) bool {
 	suits, _ := nodeaffinity.GetRequiredNodeAffinity(pod).Match(node)
 	return suits
+}
+
+// MaySuit reports whether nothing in the pod's node selector contradicts the pool's.
+func (p *Pool) MaySuit(pod *corev1.Pod) bool {
+	return !labels.Conflicts(pod.Spec.NodeSelector, p.Spec.NodeSelector)
 }
 
 func tolerates(tolerations []corev1.Toleration, taints []corev1.Taint) bool {

@@ -11,9 +11,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/api/v1alpha1"
-	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
 // ShapeOf returns what a new node like this one would offer.
@@ -21,7 +19,7 @@ func ShapeOf(member Member) *v1alpha1.NodeShape {
 	node := member.Node
 	shape := &v1alpha1.NodeShape{Labels: map[string]string{}, Allocatable: corev1.ResourceList{}}
 	for key, value := range node.Labels {
-		if key != corev1.LabelHostname && value != node.Name {
+		if !isOfOnePlace(key) && value != node.Name {
 			shape.Labels[key] = value
 		}
 	}
@@ -101,63 +99,6 @@ func countersOf(counters map[string]resourcev1.Counter) v1alpha1.Counters {
 	return amounts
 }
 
-// inventory counts a node's accelerators by kind. Nodes with equal inventories
-// have one shape: memory, say, differs a little between any two machines.
-type inventory map[string]int64
-
-func inventoryOf(member Member) inventory {
-	counts := inventory{}
-	for name, quantity := range member.Node.Status.Allocatable {
-		if quota.IsAccelerator(name) && !quantity.IsZero() {
-			counts[string(name)] = quantity.Value()
-		}
-	}
-	for _, slice := range member.Slices {
-		for _, device := range slice.Spec.Devices {
-			kind := slice.Spec.Driver
-			for _, name := range []resourcev1.QualifiedName{"productName", "profile"} {
-				if value := device.Attributes[name].StringValue; value != nil {
-					kind += " " + *value
-				}
-			}
-			counts[kind]++
-		}
-	}
-	return counts
-}
-
-func (i inventory) total() (total int64) {
-	for _, count := range i {
-		total += count
-	}
-	return total
-}
-
-func (i inventory) String() string {
-	var parts []string
-	for _, kind := range slices.Sorted(maps.Keys(i)) {
-		parts = append(parts, fmt.Sprintf("%d %s", i[kind], kind))
-	}
-	return strings.Join(parts, " and ")
-}
-
-// kindOfNode is the ready nodes that have one inventory.
-type kindOfNode []*Member
-
-// kindsOf sorts the ready members that have accelerators into kinds, the commonest
-// and then the richest first, so that one damaged node does not define the pool.
-func kindsOf(members []Member) []kindOfNode {
-	kinds := map[string]kindOfNode{}
-	for i := range members {
-		if m := &members[i]; m.State == nodestate.Usable && !m.Node.Spec.Unschedulable && m.accelerators > 0 {
-			kinds[m.kind] = append(kinds[m.kind], m)
-		}
-	}
-	return slices.SortedFunc(maps.Values(kinds), func(a, b kindOfNode) int {
-		return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(b[0].accelerators, a[0].accelerators), cmp.Compare(a[0].kind, b[0].kind))
-	})
-}
-
 // shape keeps the labels and taints that all nodes of the kind share.
 func (k kindOfNode) shape() *v1alpha1.NodeShape {
 	shape := ShapeOf(*k[0])
@@ -171,4 +112,28 @@ func (k kindOfNode) shape() *v1alpha1.NodeShape {
 		})
 	}
 	return shape
+}
+
+// learn returns the shape of the first kind that is like the declared shape, or else of the
+// first of all, or else the remembered one.
+func learn(kinds []kindOfNode, declared, remembered *v1alpha1.NodeShape) *v1alpha1.NodeShape {
+	var first *v1alpha1.NodeShape
+	for _, kind := range kinds {
+		if kind.hasLostDevices(remembered) {
+			continue
+		}
+		shape := kind.shape()
+		if declared == nil {
+			return shape
+		}
+		if _, alike := complete(declared, shape); alike {
+			return shape
+		}
+		first = cmp.Or(first, shape)
+	}
+	// An earlier version may have learned from a node that had lost its GPUs.
+	if first == nil && remembered != nil && !inventoryOfShape(remembered).lacksGPUs(remembered.Labels) {
+		return remembered
+	}
+	return first
 }

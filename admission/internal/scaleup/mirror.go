@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpugate/gpugate/admission/internal/names"
 	"github.com/gpugate/gpugate/admission/internal/placement"
+	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 // Mirror makes placeholders that need what a job's pods need, for the
@@ -27,8 +28,9 @@ type Mirror struct {
 	Within map[string]string
 	// Outside are sets of labels, each of which rules a node out.
 	Outside []map[string]string
-	// Excluded are nodes that the autoscaler must not count on.
-	Excluded []*corev1.Node
+	// Excluded are the hostnames of nodes that the autoscaler must not count on.
+	Excluded   []string
+	Autoscaler v1alpha1.Autoscaler
 	// SameLabel, if set, keeps all placeholders under one value of it.
 	SameLabel string
 	// Served reports whether existing nodes have devices of a class.
@@ -60,7 +62,7 @@ func (m *Mirror) Group(pod *corev1.Pod, needs *placement.Needs, count int) Group
 	for _, ruledOut := range m.Outside {
 		requireOneOf(spec, anyLabelDiffers(ruledOut))
 	}
-	excludeNodes(spec, m.Excluded)
+	excludeNodes(spec, m.Excluded, m.Autoscaler)
 	if m.SameLabel != "" {
 		if spec.Affinity == nil {
 			spec.Affinity = &corev1.Affinity{}
@@ -98,7 +100,7 @@ func nodeSelectorsOf(pod *corev1.Pod, needs *placement.Needs) []*corev1.NodeSele
 
 // LabelsRead returns the node labels that decide where a pod may go, sorted.
 func LabelsRead(pod *corev1.Pod, needs *placement.Needs) []string {
-	keys := slices.Collect(maps.Keys(pod.Spec.NodeSelector))
+	keys := slices.AppendSeq(topologyKeys(pod), maps.Keys(pod.Spec.NodeSelector))
 	for _, selector := range nodeSelectorsOf(pod, needs) {
 		for _, term := range selector.NodeSelectorTerms {
 			for _, expression := range term.MatchExpressions {

@@ -7,46 +7,81 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 const (
-	// placeholderImage is never pulled, since a placeholder never binds.
-	placeholderImage = "registry.k8s.io/pause:3.10"
 	repelLabelPrefix = "placeholder.gpugate.dev/"
 	wholeNodeTag     = "node"
 	gpuResource      = "nvidia.com/gpu"
 )
 
-// NodeGroup returns count claimless placeholders that each need a node of the
-// pool to themselves, and fit on none of the excluded ones.
-func (p *Pool) NodeGroup(count int, domain Domain, startupKeys []string, excluded []*corev1.Node) Group {
+// NodeGroup returns count claimless placeholders that each need a node of the pool to
+// themselves. They fit on no node that runs a queued job, and on none with an excluded hostname.
+func (p *Pool) NodeGroup(count int, domain Domain, startupKeys, excluded []string) Group {
 	group := Group{Count: count, Repels: []string{wholeNodeTag}}
-	group.Spec.NodeSelector = maps.Clone(p.Spec.NodeSelector)
+	spec := &group.Spec
+	spec.NodeSelector = maps.Clone(p.Spec.NodeSelector)
 	if domain.Label != "" {
-		group.Spec.NodeSelector[domain.Label] = domain.Value
+		spec.NodeSelector[domain.Label] = domain.Value
 	}
-	group.Spec.Tolerations = p.tolerations(startupKeys)
-	if p.Spec.Autoscaler == v1alpha1.Karpenter {
-		p.repelBusyNodes(&group.Spec)
-	} else {
-		excludeNodes(&group.Spec, excluded)
+	if instanceType := p.instanceType(); instanceType != "" {
+		spec.NodeSelector[corev1.LabelInstanceTypeStable] = instanceType
+	} else if p.Autoscaler == v1alpha1.Karpenter && p.Shape != nil {
+		spec.Containers = []corev1.Container{{Resources: tooMuchForSmallerNodes(p.Shape)}}
 	}
+	spec.Tolerations = p.tolerations(startupKeys)
+	avoidPods(spec, corev1.PodAffinityTerm{
+		LabelSelector: &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
+			{Key: v1alpha1.LabelQueue, Operator: metav1.LabelSelectorOpExists},
+		}},
+		NamespaceSelector: &metav1.LabelSelector{},
+		TopologyKey:       corev1.LabelHostname,
+	})
+	excludeNodes(spec, excluded, p.Autoscaler)
+	return group
+}
+
+// tooMuchForSmallerNodes stands in for an instance type that is unknown. Sizes double from one to the next.
+func tooMuchForSmallerNodes(shape *v1alpha1.NodeShape) corev1.ResourceRequirements {
+	if gpus := shape.Allocatable[gpuResource]; !gpus.IsZero() {
+		all := corev1.ResourceList{gpuResource: gpus}
+		return corev1.ResourceRequirements{Requests: all, Limits: all}
+	}
+	most := resource.NewQuantity(shape.Allocatable.Cpu().Value()/5*3, resource.DecimalSI)
+	return corev1.ResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceCPU: *most}}
+}
+
+// Keep returns a placeholder that makes Karpenter keep a node, and cannot make it buy one:
+// it prefers that node, and fits on any.
+func Keep(node *corev1.Node) Group {
+	group := Group{Count: 1}
+	group.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	prefer(&group.Spec, hostnameTerm(corev1.NodeSelectorOpIn, []string{node.Labels[corev1.LabelHostname]}))
 	return group
 }
 
 // CanHold reports whether a placeholder could stand for this member. If it could
 // not, counting one for it would buy another node.
 func (p *Pool) CanHold(node *corev1.Node, startupKeys []string) bool {
-	return Selects(p.Spec, node.Labels) && tolerates(p.tolerations(startupKeys), node.Spec.Taints)
+	return Selects(p.Spec, node.Labels) && p.isOfInstanceType(node) && tolerates(p.tolerations(startupKeys), node.Spec.Taints)
 }
 
 func (p *Pool) tolerations(startupKeys []string) []corev1.Toleration {
 	// Clouds put the GPU taint on their GPU pools whether or not a shape declares it.
 	keys := append([]string{gpuResource}, startupKeys...)
-	for _, taint := range p.Shape.Taints {
+	var taints []corev1.Taint
+	for _, shape := range []*v1alpha1.NodeShape{p.Spec.Node, p.Learned} {
+		if shape != nil {
+			taints = append(taints, shape.Taints...)
+		}
+	}
+	for _, nodePool := range p.nodePools {
+		taints = append(taints, nodePool.Taints...)
+	}
+	for _, taint := range taints {
 		keys = append(keys, taint.Key)
 	}
 	return tolerate(keys)
@@ -63,41 +98,10 @@ func tolerate(keys []string) []corev1.Toleration {
 	return tolerations
 }
 
-// repelBusyNodes serves Karpenter, which refuses hostname affinity. Asking for a
-// node's accelerators also makes it choose an instance type that has them.
-func (p *Pool) repelBusyNodes(spec *corev1.PodSpec) {
-	accelerators := maps.Clone(p.Shape.Allocatable)
-	maps.DeleteFunc(accelerators, func(name corev1.ResourceName, _ resource.Quantity) bool { return !quota.IsAccelerator(name) })
-	spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: accelerators, Limits: accelerators}}}
-	avoidPods(spec, corev1.PodAffinityTerm{
-		LabelSelector: &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{
-			{Key: v1alpha1.LabelQueue, Operator: metav1.LabelSelectorOpExists},
-		}},
-		NamespaceSelector: &metav1.LabelSelector{},
-		TopologyKey:       corev1.LabelHostname,
-	})
-}
-
-// podSpec completes the group's spec to a pod that passes the restricted Pod
-// Security level and has no access to anything.
-func (g *Group) podSpec() corev1.PodSpec {
+// podSpec completes the group's spec to that of a pod.
+func (g *Group) podSpec(settings Settings) corev1.PodSpec {
 	spec := *g.Spec.DeepCopy()
-	if len(spec.Containers) == 0 {
-		spec.Containers = make([]corev1.Container, 1)
-	}
-	container := &spec.Containers[0]
-	container.Name, container.Image = "placeholder", placeholderImage
-	container.SecurityContext = &corev1.SecurityContext{
-		AllowPrivilegeEscalation: new(false),
-		Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-	}
-	spec.SecurityContext = &corev1.PodSecurityContext{
-		RunAsNonRoot:   new(true),
-		SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
-	}
-	spec.AutomountServiceAccountToken = new(false)
-	spec.EnableServiceLinks = new(false)
-	spec.TerminationGracePeriodSeconds = new(int64(0))
+	settings.apply(&spec)
 	for _, tag := range g.Repels {
 		avoidPods(&spec, corev1.PodAffinityTerm{
 			LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{repelLabelPrefix + tag: "true"}},
@@ -124,34 +128,64 @@ func avoidPods(spec *corev1.PodSpec, term corev1.PodAffinityTerm) {
 	*terms = append(*terms, term)
 }
 
-func excludeNodes(spec *corev1.PodSpec, nodes []*corev1.Node) {
-	var hostnames []string
+// Hostnames returns those of the nodes, sorted.
+func Hostnames(nodes []*corev1.Node) []string {
+	hostnames := sets.New[string]()
 	for _, node := range nodes {
-		if hostname, ok := node.Labels[corev1.LabelHostname]; ok {
-			hostnames = append(hostnames, hostname)
+		hostnames.Insert(node.Labels[corev1.LabelHostname])
+	}
+	return sets.List(hostnames.Delete(""))
+}
+
+// Excluding returns the hostnames for the signal's successor to exclude. They are the signal's own if those
+// will do, so that no placeholder is made anew when a node leaves. The signal may be nil.
+func (s *Signal) Excluding(excluded, allowed []*corev1.Node) []string {
+	hostnames := Hostnames(excluded)
+	if s != nil {
+		if before := sets.New(s.Excluded...); before.HasAll(hostnames...) && !before.HasAny(Hostnames(allowed)...) {
+			return s.Excluded
 		}
 	}
-	if len(hostnames) == 0 {
-		return
+	return hostnames
+}
+
+func excludeNodes(spec *corev1.PodSpec, hostnames []string, autoscaler v1alpha1.Autoscaler) {
+	switch term := hostnameTerm(corev1.NodeSelectorOpNotIn, hostnames); {
+	case len(hostnames) == 0:
+	case autoscaler == v1alpha1.Karpenter:
+		// Karpenter ignores a pod that requires this, and holds to a preference while it can buy a node.
+		prefer(spec, term)
+	default:
+		requireOneOf(spec, []corev1.NodeSelectorTerm{term})
 	}
-	slices.Sort(hostnames)
-	requireOneOf(spec, []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{
-		{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpNotIn, Values: slices.Compact(hostnames)},
-	}}})
+}
+
+func hostnameTerm(operator corev1.NodeSelectorOperator, hostnames []string) corev1.NodeSelectorTerm {
+	return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: operator, Values: hostnames}}}
+}
+
+func nodeAffinityOf(spec *corev1.PodSpec) *corev1.NodeAffinity {
+	if spec.Affinity == nil {
+		spec.Affinity = &corev1.Affinity{}
+	}
+	if spec.Affinity.NodeAffinity == nil {
+		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{}
+	}
+	return spec.Affinity.NodeAffinity
+}
+
+func prefer(spec *corev1.PodSpec, term corev1.NodeSelectorTerm) {
+	nodeAffinityOf(spec).PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: term}}
 }
 
 // requireOneOf narrows a pod's node affinity. Terms are alternatives, so both
 // lists are multiplied out.
 func requireOneOf(spec *corev1.PodSpec, terms []corev1.NodeSelectorTerm) {
-	if spec.Affinity == nil {
-		spec.Affinity = &corev1.Affinity{}
+	affinity := nodeAffinityOf(spec)
+	if affinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		affinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: make([]corev1.NodeSelectorTerm, 1)}
 	}
-	if spec.Affinity.NodeAffinity == nil {
-		spec.Affinity.NodeAffinity = &corev1.NodeAffinity{
-			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: make([]corev1.NodeSelectorTerm, 1)},
-		}
-	}
-	selector := spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution
+	selector := affinity.RequiredDuringSchedulingIgnoredDuringExecution
 	var product []corev1.NodeSelectorTerm
 	for _, a := range selector.NodeSelectorTerms {
 		for _, b := range terms {

@@ -103,7 +103,11 @@ func TestLearnedShapeKeepsNothingOfOneNode(t *testing.T) {
 
 func TestBrokenAndAskedForNodesTakeRoom(t *testing.T) {
 	p := NewPool(h100.GPUPool(), []Member{ready("a", 8), member(nodestate.Unhealthy, fixture.Node{Name: "b"})}, nil, nil)
-	if diff := cmp.Diff([]int{1, 2, 1, 0}, []int{p.Room(0, 1), p.Room(0, 9), p.Room(1, 9), p.Room(5, 9)}); diff != "" {
+	room := func(asked, want int) int {
+		room, _ := p.Room(Domain{}, Asked{InPool: asked}, want)
+		return room
+	}
+	if diff := cmp.Diff([]int{1, 2, 1, 0}, []int{room(0, 1), room(0, 9), room(1, 9), room(5, 9)}); diff != "" {
 		t.Errorf("room (-want +got):\n%s", diff)
 	}
 }

@@ -60,14 +60,14 @@ func (s *Signal) requestObjects() (Objects, []provisioningv1.PodSet) {
 	for index, group := range s.Groups {
 		sets, podsPerSet := group.split()
 		for set := range sets {
-			spec := group.podSpec()
+			spec := group.podSpec(s.Settings)
 			for i, claim := range group.Claims {
 				name := s.addClaim(&objects, claim, cmp.Or(claim.Shared, fmt.Sprint(index, "/", set, "/", i)))
 				spec.ResourceClaims = append(spec.ResourceClaims, corev1.PodResourceClaim{Name: fmt.Sprintf("claim-%d", i), ResourceClaimName: &name})
 			}
 			template := &corev1.PodTemplate{ObjectMeta: s.meta(names.Hash(index, set, spec))}
 			template.Template.Spec = spec
-			template.Template.Labels = map[string]string{LabelSignal: s.Key}
+			template.Template.Labels = overlay(s.Settings.Labels, map[string]string{LabelSignal: s.Key})
 			group.tag(template.Template.Labels)
 			objects.PodTemplates = append(objects.PodTemplates, template)
 			podSets = append(podSets, provisioningv1.PodSet{PodTemplateRef: provisioningv1.Reference{Name: template.Name}, Count: int32(podsPerSet)})

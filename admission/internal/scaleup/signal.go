@@ -8,6 +8,7 @@ import (
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/admission/internal/names"
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -25,6 +26,9 @@ type Signal struct {
 	Groups []Group
 	// Request, if set, sends the groups as a ProvisioningRequest and not as pods.
 	Request *Request
+	// Excluded are the hostnames that the groups exclude.
+	Excluded []string
+	Settings Settings
 }
 
 // Group is a number of like placeholders.
@@ -43,6 +47,9 @@ type Claim struct {
 	Shared string
 	Spec   resourcev1.ResourceClaimSpec
 }
+
+// UnboundKey is the key of the signal that keeps the nodes of pods that are not bound yet.
+const UnboundKey = "unbound-pods"
 
 // PoolKey is the key of a pool's signal.
 func PoolKey(pool string) string { return "pool-" + names.Hash(pool) }
@@ -83,16 +90,17 @@ func (s *Signal) Objects() Objects {
 	case s.Request != nil:
 		objects, _ = s.requestObjects()
 	default:
+		hashes := sets.New[string]()
 		for i := range s.Groups {
-			s.addPods(&objects, i)
+			s.addPods(&objects, i, hashes)
 		}
 	}
 	return objects
 }
 
-func (s *Signal) addPods(objects *Objects, index int) {
+func (s *Signal) addPods(objects *Objects, index int, hashes sets.Set[string]) {
 	group := s.Groups[index]
-	spec := group.podSpec()
+	spec := group.podSpec(s.Settings)
 	for i, claim := range group.Claims {
 		reference := corev1.PodResourceClaim{Name: fmt.Sprintf("claim-%d", i)}
 		if claim.Shared != "" {
@@ -108,12 +116,11 @@ func (s *Signal) addPods(objects *Objects, index int) {
 	// The gate keeps the pod from ever being bound or given a device.
 	spec.SchedulingGates = []corev1.PodSchedulingGate{{Name: v1alpha1.LabelPlaceholder}}
 
-	hash := names.Hash(spec, group.Repels)
-	for _, other := range s.Groups[:index] {
-		if names.Hash(other.Spec, other.Claims) == names.Hash(group.Spec, group.Claims) {
-			hash = names.Hash(hash)
-		}
+	hash := names.Hash(spec, group.Repels, s.Settings.Labels)
+	for hashes.Has(hash) {
+		hash = names.Hash(hash)
 	}
+	hashes.Insert(hash)
 	for i := range group.Count {
 		pod := &corev1.Pod{ObjectMeta: s.meta(fmt.Sprintf("%s-%d", hash, i)), Spec: spec}
 		group.tag(pod.Labels)
@@ -134,7 +141,7 @@ func (s *Signal) addClaim(objects *Objects, claim Claim, identity string) string
 }
 
 func (s *Signal) meta(suffix string) metav1.ObjectMeta {
-	labels := map[string]string{v1alpha1.LabelPlaceholder: "true", LabelSignal: s.Key}
+	labels := overlay(s.Settings.Labels, map[string]string{v1alpha1.LabelPlaceholder: "true", LabelSignal: s.Key})
 	if s.Pool != "" {
 		labels[v1alpha1.LabelPool] = s.Pool
 	}

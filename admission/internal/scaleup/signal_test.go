@@ -67,7 +67,7 @@ func TestWhereAPoolsPlaceholderFits(t *testing.T) {
 		return node
 	}
 	startup := fixture.StartupTaint.Key
-	pod := podsOf(NewPool(h100.GPUPool(), nil, nil, nil).NodeGroup(1, Domain{}, []string{startup}, []*corev1.Node{node("busy")}))[0]
+	pod := podsOf(NewPool(h100.GPUPool(), nil, nil, nil).NodeGroup(1, Domain{}, []string{startup}, []string{"busy"}))[0]
 	for node, want := range map[*corev1.Node]bool{
 		node("ready"):             true,
 		node("starting", startup): true,
@@ -79,25 +79,6 @@ func TestWhereAPoolsPlaceholderFits(t *testing.T) {
 		if got := selected && tolerates(pod.Spec.Tolerations, node.Spec.Taints); got != want {
 			t.Errorf("fits on node %s: got %t, want %t", node.Name, got, want)
 		}
-	}
-}
-
-// Karpenter ignores a pod with claims, with matchFields, or that names the hostname label.
-func TestKarpentersPlaceholderHasNothingThatItRejects(t *testing.T) {
-	pool := h100
-	pool.Node.DevicePlugin = true
-	object := pool.GPUPool()
-	object.Spec.Autoscaler = v1alpha1.Karpenter
-	spec := podsOf(NewPool(object, nil, nil, nil).NodeGroup(1, Domain{}, nil, []*corev1.Node{pool.NodeNamed("busy").Node()}))[0].Spec
-
-	if spec.Affinity.NodeAffinity != nil || len(spec.ResourceClaims) > 0 {
-		t.Errorf("got node affinity %v and claims %v, want neither", spec.Affinity.NodeAffinity, spec.ResourceClaims)
-	}
-	if gpus := spec.Containers[0].Resources.Limits[fixture.GPUResource]; gpus.Value() != 8 {
-		t.Errorf("it asks for %s GPUs, want a whole node's 8", &gpus)
-	}
-	if terms := spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution; len(terms) != 2 {
-		t.Errorf("want it kept from both other placeholders and queued jobs' pods, got %v", terms)
 	}
 }
 

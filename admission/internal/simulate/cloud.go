@@ -105,7 +105,9 @@ func (c *cloud) grow(ctx context.Context, p *pool) map[*instance]bool {
 			affinity := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: group.Spec})
 			for _, in := range p.instances {
 				suits, _ := affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: in.labels}})
-				if suits && !needed[in] && missing > 0 {
+				// A pool's placeholders keep off the pods of queued jobs.
+				isBusy := in.joined != nil && in.joined.boundPods > 0
+				if suits && !isBusy && !needed[in] && missing > 0 {
 					needed[in] = true
 					missing--
 				}

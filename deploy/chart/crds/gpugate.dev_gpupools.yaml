@@ -63,9 +63,9 @@ spec:
             description: GPUPoolSpec names a pool's nodes and bounds its growth.
             properties:
               autoscaler:
-                default: ClusterAutoscaler
-                description: Autoscaler is the program that grows the pool. It decides
-                  the form of the placeholders.
+                description: |-
+                  Autoscaler is the program that grows the pool. It decides the form of the placeholders.
+                  Unset, it is told from the pool's nodes and the autoscalers' objects.
                 enum:
                 - ClusterAutoscaler
                 - Karpenter
@@ -81,15 +81,23 @@ spec:
                 maxProperties: 16
                 type: object
               maxNodes:
-                description: MaxNodes is the size past which gpugate asks for no node.
-                  Unset means no limit.
+                description: |-
+                  MaxNodes is the size past which gpugate asks for no node. Unset, it is what the
+                  autoscaler shows of its own limit, if anything.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
+              maxNodesPerDomain:
+                description: MaxNodesPerDomain is that size for each value in domains,
+                  as for one node group in each zone.
+                format: int32
+                maximum: 100000
+                minimum: 0
+                type: integer
               node:
                 description: |-
-                  Node is the shape of one node. When left out it is learned from a ready
+                  Node is the shape of one node. What it leaves out is learned from a ready
                   node and kept in status.
                 properties:
                   allocatable:
@@ -379,6 +387,42 @@ spec:
                 maxProperties: 32
                 minProperties: 1
                 type: object
+              spareNodes:
+                description: SpareNodes is how many idle, ready nodes to keep beyond
+                  what jobs ask for.
+                format: int32
+                maximum: 1000
+                minimum: 0
+                type: integer
+              startupTaints:
+                description: |-
+                  StartupTaints are other agents' taints that a new node loses by itself, besides the
+                  well-known ones and those of its Karpenter NodePool.
+                items:
+                  description: StartupTaint is a taint as in a Node's spec. Only its
+                    key is compared.
+                  properties:
+                    effect:
+                      description: Effect is the taint's effect.
+                      enum:
+                      - NoSchedule
+                      - NoExecute
+                      type: string
+                    key:
+                      description: Key is the taint's key.
+                      maxLength: 317
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                      type: string
+                    value:
+                      description: Value is the taint's value.
+                      maxLength: 63
+                      type: string
+                  required:
+                  - key
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-type: atomic
             required:
             - nodeSelector
             type: object

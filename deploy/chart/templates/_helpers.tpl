@@ -70,7 +70,7 @@ subjects:
 
 {{/* The file that the controller's --config names. */}}
 {{- define "gpugate.config" -}}
-{{- $config := pick .Values.admission "jobKinds" "elasticQuota" "dispatch" }}
+{{- $config := pick .Values.admission "jobKinds" "elasticQuota" "dispatch" "placeholders" }}
 {{- $_ := set $config "kueue" (omit .Values.admission.kueue "gatedNamespaces") }}
 {{- toYaml $config }}
 {{- end }}

@@ -38,6 +38,8 @@ rules:
 - {apiGroups: [gpugate.dev], resources: [tickets], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [gpugate.dev], resources: [usagerecords], verbs: [get, list, create, update, delete]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
+- {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, watch]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list, watch]}
 - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
 {{- range include "gpugate.kinds" . | fromYamlArray }}
 - {apiGroups: [{{ quote .group }}], resources: [{{ quote .resource }}], verbs: [get, list, watch, patch, update]}
