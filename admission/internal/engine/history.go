@@ -14,7 +14,7 @@ import (
 const (
 	// A queue that does not set reserveAfter has it at so many typical run times, within these bounds.
 	runTimesBeforeReserving          = 3
-	minReserveAfter, maxReserveAfter = 30 * time.Minute, 24 * time.Hour
+	minReserveAfter, maxReserveAfter = 30 * time.Minute, 32 * time.Hour
 	// unknownRunTime sizes the jobs of a queue in which none has ended yet.
 	unknownRunTime = time.Hour
 	// pastUseWeight makes GPUs that were had for one half-life count as if they were still held.

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"maps"
 	"time"
 
@@ -82,16 +83,23 @@ func (p *planner) willEnd(job *jobState) bool {
 	return p.cycle.jobs.leaving.Has(job) || job.isAdmitted() && !job.object.Endless
 }
 
-// fitDrained goes by the last answer for as long as the drained cluster is the same. So
-// the same nodes go on draining.
+// fitDrained takes the nodes that have room for a pod now, and then those with the fewest jobs. It
+// goes by the last answer for as long as that has the former, and the drained cluster is the same.
 func (p *planner) fitDrained() *drainedFit {
 	c := p.cycle
+	last := cmp.Or(p.job.drained, &drainedFit{})
+	kept := nodesOf(last.assignments)
+	s := search{capacity: capacity{c.present.view, quota.NewLedger()}}
+	s.rank = func(node *corev1.Node) int { return rankFirst(kept, node) }
+	ready := nodesOf(p.place(s, p.scopes()).Assignments)
+
 	d := &drainedFit{layout: c.trigger.layout, answers: countAnswers(p.shapes), behindHolder: c.holders > 0}
-	if last := p.job.drained; last != nil && last.layout == d.layout && last.answers == d.answers && !last.behindHolder && !d.behindHolder {
+	if last.layout == d.layout && last.answers == d.answers && !last.behindHolder && !d.behindHolder && (!last.fits || kept.IsSuperset(ready)) {
 		return last
 	}
-	s := search{rank: func(node *corev1.Node) int { return len(c.jobs.byNode[node.Name]) }}
-	s.ledger = quota.NewLedger()
+	s.rank = func(node *corev1.Node) int {
+		return rankFirst(ready, node) * (1 + 2*len(c.jobs.byNode[node.Name]) + rankFirst(kept, node))
+	}
 	s.view = c.present.view.Without(func(owner types.UID) bool {
 		job := c.jobs.byUID[owner]
 		return job == p.job || job != nil && p.willEnd(job)
@@ -100,6 +108,13 @@ func (p *planner) fitDrained() *drainedFit {
 	d.assignments = assignments
 	d.fits = misfit == nil
 	return d
+}
+
+func rankFirst(names sets.Set[string], node *corev1.Node) int {
+	if names.Has(node.Name) {
+		return 0
+	}
+	return 1
 }
 
 // yieldsTo reports whether a job may use what is reserved: it is within its guarantee and
