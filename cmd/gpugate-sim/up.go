@@ -17,6 +17,7 @@ const upHelp = `The cluster is up. In another terminal:
   export KUBECONFIG=%s
   kubectl apply -f examples/queue.yaml -f examples/jobs/
   kubectl get tickets --watch
+  gpugate ui                  # then open http://127.0.0.1:8377/
   gpugate-sim break-gpu small
 
 It has the Queue "default", one node with 1 GPU, and three pools that grow from zero:

@@ -61,6 +61,7 @@ func newRootCommand() *cobra.Command {
 		newManifestsCommand(),
 		newExplainCommand(),
 		newStatusCommand(),
+		newUICommand(),
 		newDoctorCommand(),
 		newSnapshotCommand(),
 		admissioncommand.Simulate(),

@@ -10,8 +10,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
-	"k8s.io/klog/v2"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/status"
@@ -28,21 +26,27 @@ type statusOptions struct {
 func newStatusCommand() *cobra.Command {
 	o := statusOptions{kube: kube.NewFlags()}
 	command := &cobra.Command{
-		Use:   "status",
+		Use:   "status [QUEUE]",
 		Short: "Show queues, waiting jobs, nodes and pools at a glance",
 		Long: `Show each queue's usage against its quotas, the jobs that wait and why, the nodes
-that take no jobs, and the pools. Jobs of all namespaces are shown unless -n names one.`,
-		Args:              cobra.NoArgs,
+that take no jobs, and the pools. Jobs of all namespaces are shown unless -n names one.
+QUEUE narrows that to one Queue and those below it; its parents are shown too.`,
+		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context(), cmd.OutOrStdout()) },
 	}
 	flags := command.Flags()
 	flags.BoolVarP(&o.watch, "watch", "w", false, "keep showing the status as it changes")
 	flags.IntVar(&o.limit, "limit", 20, "most jobs of each queue, and most nodes, in the tables; 0 lists all")
+	flags.BoolVar(&o.source.Filter.Running, "running", false, "also list the admitted jobs, with their GPUs and nodes")
+	flags.StringVarP(&o.source.Filter.Queue, "queue", "q", "", "the same as the argument QUEUE")
 	allNamespaces := flags.BoolP("all-namespaces", "A", false, "show the jobs of all namespaces even if -n is given")
-	command.PreRun = func(*cobra.Command, []string) {
+	command.PreRun = func(_ *cobra.Command, args []string) {
+		if len(args) > 0 {
+			o.source.Filter.Queue = args[0]
+		}
 		if !*allNamespaces {
-			o.source.Namespace = *o.kube.Namespace
+			o.source.Filter.Namespace = *o.kube.Namespace
 		}
 	}
 	addControllerNamespaceFlag(command, &o.source.ControllerNamespace)
@@ -51,14 +55,11 @@ that take no jobs, and the pools. Jobs of all namespaces are shown unless -n nam
 	return command
 }
 
-func (o *statusOptions) run(ctx context.Context, out io.Writer) (err error) {
+func (o *statusOptions) run(ctx context.Context, out io.Writer) error {
 	if o.limit < 0 {
 		return errors.New("--limit must not be negative")
 	}
-	if o.source.Client, err = o.kube.Client(); err != nil {
-		return err
-	}
-	if o.source.OwnNamespace, _, err = o.kube.ToRawKubeConfigLoader().Namespace(); err != nil {
+	if err := o.source.Connect(o.kube); err != nil {
 		return err
 	}
 	report, err := o.source.Report(ctx, time.Now())
@@ -69,12 +70,7 @@ func (o *statusOptions) run(ctx context.Context, out io.Writer) (err error) {
 		_, err := io.WriteString(out, o.render(report, time.Now()))
 		return err
 	}
-	config, err := o.kube.ToRESTConfig()
-	if err != nil {
-		return err
-	}
-	log.SetLogger(klog.NewKlogr())
-	if err := o.source.Watch(ctx, config); err != nil {
+	if err := o.source.Watch(ctx); err != nil {
 		return err
 	}
 	if err := o.follow(ctx, out); ctx.Err() == nil {

@@ -19,8 +19,10 @@ const blank = "-"
 // Text returns the report as tables. It lists at most limit jobs of each queue
 // and limit nodes, or all if limit is 0.
 func (r *Report) Text(now time.Time, limit int) string {
-	age := func(t metav1.Time) string { return duration.HumanDuration(now.Sub(t.Time)) }
-	sections := []string{r.queueTable(), r.jobTable(age, limit), r.nodeTable(age, limit), r.poolTable(), r.workerTable(), r.dispatchedTable(limit)}
+	sections := []string{
+		r.queueTable(), r.shareTable(), r.jobTable(now, limit), r.runningTable(now, limit),
+		r.nodeTable(now, limit), r.poolTable(), r.workerTable(), r.dispatchedTable(limit),
+	}
 	for _, warning := range r.Warnings {
 		sections = append(sections, "Warning: "+oneLine(warning)+"\n")
 	}
@@ -53,7 +55,7 @@ func (r *Report) queueTable() string {
 	return table("QUEUE\tPARENT\tPENDING\tADMITTED\tQUOTA\tUSED\tMIN\tMAX\tAWAITING NODES", rows) + notes
 }
 
-func (r *Report) jobTable(age func(metav1.Time) string, limit int) string {
+func (r *Report) jobTable(now time.Time, limit int) string {
 	if len(r.Waiting) == 0 {
 		return "No job is waiting.\n"
 	}
@@ -68,14 +70,38 @@ func (r *Report) jobTable(age func(metav1.Time) string, limit int) string {
 			position = blank
 		}
 		rows = append(rows, []any{job.Queue, position, job.Namespace, strings.ToLower(job.Kind) + "/" + job.Name,
-			job.Priority, age(job.QueuedAt), cmp.Or(job.Reason, blank), job.Message})
+			job.Priority, age(job.QueuedAt, now), cmp.Or(job.Reason, blank), job.Message})
 	}
 	return table("QUEUE\tPOSITION\tNAMESPACE\tWAITING JOB\tPRIORITY\tAGE\tREASON\tMESSAGE", rows) + more(len(r.Waiting)-len(rows))
 }
 
-func (r *Report) nodeTable(age func(metav1.Time) string, limit int) string {
+func (r *Report) shareTable() string {
+	var rows [][]any
+	for _, share := range r.Shares {
+		rows = append(rows, []any{share.Queue, share.Namespace, share.Pending, share.Admitted, share.GPUs})
+	}
+	return table("QUEUE\tNAMESPACE\tPENDING\tADMITTED\tGPUS IN USE", rows)
+}
+
+func (r *Report) runningTable(now time.Time, limit int) string {
+	if r.Running != nil && len(r.Running) == 0 {
+		return "No job is running.\n"
+	}
+	var rows [][]any
+	seen := map[string]int{}
+	for _, job := range r.Running {
+		seen[job.Queue]++
+		if limit == 0 || seen[job.Queue] <= limit {
+			rows = append(rows, []any{job.Queue, job.Namespace, strings.ToLower(job.Kind) + "/" + job.Name,
+				job.Priority, age(job.AdmittedAt, now), job.Pods, job.GPUs, few(job.Nodes)})
+		}
+	}
+	return table("QUEUE\tNAMESPACE\tRUNNING JOB\tPRIORITY\tADMITTED\tPODS\tGPUS\tNODES", rows) + more(len(r.Running)-len(rows))
+}
+
+func (r *Report) nodeTable(now time.Time, limit int) string {
 	var counts []string
-	for _, state := range []nodestate.State{nodestate.Usable, degraded, failing, nodestate.Starting, nodestate.Unhealthy, nodestate.NotReady, nodestate.Deleting} {
+	for _, state := range []nodestate.State{nodestate.Usable, degraded, failing, cordoned, nodestate.Starting, nodestate.Unhealthy, nodestate.NotReady, nodestate.Deleting} {
 		if n := r.NodeCounts[state]; n > 0 {
 			counts = append(counts, fmt.Sprintf("%d %s", n, state))
 		}
@@ -86,25 +112,20 @@ func (r *Report) nodeTable(age func(metav1.Time) string, limit int) string {
 	var rows [][]any
 	for _, node := range r.Nodes {
 		if limit == 0 || len(rows) < limit {
-			rows = append(rows, []any{node.Name, node.State, age(node.Created), cmp.Or(node.Cause, blank)})
+			rows = append(rows, []any{node.Name, node.State, age(node.Created, now), cmp.Or(node.Cause, blank)})
 		}
 	}
 	return "Nodes: " + strings.Join(counts, ", ") + "\n" + table("NODE\tSTATE\tAGE\tCAUSE", rows) + more(len(r.Nodes)-len(rows))
 }
 
 func (r *Report) poolTable() string {
-	const mostJobs = 3
 	var rows [][]any
 	for _, pool := range r.Pools {
 		var maxNodes any = blank
 		if pool.MaxNodes != nil {
 			maxNodes = *pool.MaxNodes
 		}
-		jobs := strings.Join(pool.GrowingFor[:min(len(pool.GrowingFor), mostJobs)], ", ")
-		if others := len(pool.GrowingFor) - mostJobs; others > 0 {
-			jobs += fmt.Sprintf(" and %d more", others)
-		}
-		rows = append(rows, []any{pool.Name, pool.Ready, pool.Starting, pool.Asked, maxNodes, cmp.Or(pool.Shape, blank), cmp.Or(jobs, blank)})
+		rows = append(rows, []any{pool.Name, pool.Ready, pool.Starting, pool.Asked, maxNodes, cmp.Or(pool.Shape, blank), few(pool.GrowingFor)})
 	}
 	return table("POOL\tREADY\tSTARTING\tASKED\tMAX\tSHAPE\tGROWING FOR", rows)
 }
@@ -131,6 +152,19 @@ func table(header string, rows [][]any) string {
 // or steering the terminal.
 func oneLine(text string) string {
 	return printers.EscapeTerminal(strings.Join(strings.Fields(text), " "))
+}
+
+func age(since metav1.Time, now time.Time) string {
+	// The server's clock may be ahead of this one.
+	return duration.HumanDuration(max(0, now.Sub(since.Time)))
+}
+
+func few(names []string) string {
+	const most = 3
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return cmp.Or(strings.Join(names, ", "), blank)
 }
 
 func bound(quantity *resource.Quantity) string {

@@ -8,104 +8,171 @@ import (
 	"strings"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
 	"github.com/gpugate/gpugate/internal/stored"
 )
 
-// Source makes Reports from as much of a cluster as its user may see.
+// leaseTimeout is how long the server may take to answer before it counts as out of reach.
+const leaseTimeout = 5 * time.Second
+
+// Source makes Reports from as much of a cluster as its user may see. Report and
+// Overview must not run at once.
 type Source struct {
-	Client client.Client
-	// Namespace, if set, is the only one whose jobs are shown.
-	Namespace string
-	// OwnNamespace is where to look for jobs if looking everywhere is forbidden.
-	OwnNamespace        string
+	Filter              Filter
 	ControllerNamespace string
 
-	watched client.Reader
+	config *rest.Config
+	client client.Client
+	// ownNamespace is where to look for jobs if looking everywhere is forbidden.
+	ownNamespace string
+	watched      client.Reader
 	// ticketsIn is set once listing all Tickets has been refused.
 	ticketsIn string
 	forbidden []string
 }
 
+// Connect must be called first.
+func (s *Source) Connect(flags kube.Flags) (err error) {
+	if s.config, err = flags.ToRESTConfig(); err != nil {
+		return err
+	}
+	if s.client, err = flags.Client(); err != nil {
+		return err
+	}
+	s.ownNamespace, _, err = flags.ToRawKubeConfigLoader().Namespace()
+	return err
+}
+
 // Report reads the cluster.
 func (s *Source) Report(ctx context.Context, now time.Time) (*Report, error) {
+	o, err := s.read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	report := o.report(s.Filter)
+	report.Warnings, err = s.warnings(ctx, o, now)
+	if err != nil {
+		report.Warnings = append(report.Warnings, fmt.Sprintf("this may be out of date: %v", err))
+	}
+	return report, nil
+}
+
+// listing is a kind of object, and where to put its items.
+type listing struct {
+	kind string
+	list client.ObjectList
+}
+
+func (s *Source) read(ctx context.Context) (*objects, error) {
 	var o objects
-	kinds := []struct {
-		name string
-		list client.ObjectList
-	}{{"Queues", &o.queues}, {"Tickets", &o.tickets}, {"GPUPools", &o.pools}, {"ReadinessRules", &o.rules}, {"Nodes", &o.nodes}}
-	for _, kind := range kinds {
-		if slices.Contains(s.forbidden, kind.name) {
-			continue
-		}
-		err := s.list(ctx, kind.list)
-		if apierrors.IsForbidden(err) && kind.list == &o.tickets {
-			s.ticketsIn = s.OwnNamespace
-			err = s.list(ctx, kind.list)
-		}
-		switch {
-		// With nothing at all to show, the refusal is the answer.
-		case apierrors.IsForbidden(err) && len(s.forbidden) < len(kinds)-1:
-			s.forbidden = append(s.forbidden, kind.name)
-		case meta.IsNoMatchError(err):
-			return nil, errors.New("gpugate is not installed in this cluster: it has no CRD for " + kind.name)
-		case err != nil:
-			return nil, fmt.Errorf("listing %s: %w", kind.name, err)
-		}
+	listings := []listing{{"Queues", &o.queues}, {"Tickets", &o.tickets}, {"GPUPools", &o.pools}, {"ReadinessRules", &o.rules}, {"Nodes", &o.nodes}}
+	if err := s.listAll(ctx, listings); err != nil {
+		return nil, err
+	}
+	if !slices.ContainsFunc(listings, func(l listing) bool { return s.mayList(l.kind) }) {
+		return nil, fmt.Errorf("listing Tickets in namespace %s is forbidden, and so is all else that is shown here; pass -n to name your namespace", s.ticketsIn)
+	}
+	if _, exists := o.parents()[s.Filter.Queue]; s.Filter.Queue != "" && !exists && s.mayList("Queues") && s.watched == nil {
+		return nil, fmt.Errorf("queue %q does not exist", s.Filter.Queue)
 	}
 	if slices.ContainsFunc(o.queues.Items, func(queue v1alpha1.Queue) bool { return len(queue.Spec.Workers) > 0 }) {
 		// They are few, so they need no watch, which a user without the right could not start.
-		if err := s.Client.List(ctx, &o.workers); err != nil && !apierrors.IsForbidden(err) {
+		if err := s.client.List(ctx, &o.workers); err != nil && !apierrors.IsForbidden(err) {
 			return nil, fmt.Errorf("listing WorkerClusters: %w", err)
 		}
 	}
 	o.allTickets = s.ticketsIn == ""
-	report := o.report(s.Namespace)
-	report.Warnings = append(s.warnings(ctx, now), stored.Faults(&o.queues, &o.pools, &o.rules, &o.workers, &o.tickets)...)
-	return report, nil
+	return &o, nil
 }
+
+// listAll leaves empty the lists that the user may not read.
+func (s *Source) listAll(ctx context.Context, listings []listing) error {
+	for _, l := range listings {
+		if !s.mayList(l.kind) {
+			continue
+		}
+		err := s.list(ctx, l.list)
+		if apierrors.IsForbidden(err) && l.kind == "Tickets" {
+			s.ticketsIn = s.ownNamespace
+			err = s.list(ctx, l.list)
+		}
+		switch {
+		case apierrors.IsForbidden(err):
+			s.forbidden = append(s.forbidden, l.kind)
+		case meta.IsNoMatchError(err):
+			return errors.New("gpugate is not installed in this cluster: it does not serve " + l.kind)
+		case err != nil:
+			return fmt.Errorf("listing %s: %w", l.kind, err)
+		}
+	}
+	return nil
+}
+
+func (s *Source) mayList(kind string) bool { return !slices.Contains(s.forbidden, kind) }
+
+var notEnded = fields.ParseSelectorOrDie("status.phase!=Succeeded,status.phase!=Failed")
 
 func (s *Source) list(ctx context.Context, list client.ObjectList) error {
 	if s.watched != nil {
 		return s.watched.List(ctx, list, client.UnsafeDisableDeepCopy)
 	}
-	// A namespace means nothing to the kinds other than Tickets.
-	return s.Client.List(ctx, list, client.InNamespace(s.ticketsIn))
+	switch list.(type) {
+	case *v1alpha1.TicketList:
+		return s.client.List(ctx, list, client.InNamespace(s.ticketsIn))
+	case *corev1.PodList:
+		return s.client.List(ctx, list, client.MatchingFieldsSelector{Selector: notEnded})
+	default:
+		return s.client.List(ctx, list)
+	}
 }
 
-func (s *Source) warnings(ctx context.Context, now time.Time) []string {
-	var warnings []string
+// warnings asks the server anew each time, so its error also shows when the watches have lost it.
+func (s *Source) warnings(ctx context.Context, o *objects, now time.Time) (warnings []string, unreachable error) {
 	if len(s.forbidden) > 0 {
 		warnings = append(warnings, "you may not list "+strings.Join(s.forbidden, ", ")+", so they are left out")
 	}
-	if s.ticketsIn != "" && !slices.Contains(s.forbidden, "Tickets") {
+	if !s.mayList("Queues") {
+		warnings = append(warnings, "the ClusterRole gpugate-queue-reader would show you each Queue's quota and use")
+	}
+	if s.ticketsIn != "" && s.mayList("Tickets") {
 		warnings = append(warnings, "you may list only the jobs of namespace "+s.ticketsIn+", so positions are unknown")
 	}
-	// Asked anew each time, this also shows when a watch has lost the server.
-	switch lease, err := kube.Lease(ctx, s.Client, s.ControllerNamespace); {
+	warnings = append(warnings, stored.Faults(&o.queues, &o.pools, &o.rules, &o.workers, &o.tickets)...)
+
+	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
+	defer cancel()
+	switch lease, err := kube.Lease(ctx, s.client, s.ControllerNamespace); {
 	case err != nil && !apierrors.IsForbidden(err):
-		warnings = append(warnings, fmt.Sprintf("this may be out of date: %v", err))
+		return warnings, err
 	case lease != nil && kube.Holder(lease, now) == "":
 		warnings = append(warnings, "no controller holds the lease, so this may be out of date")
 	}
-	return warnings
+	return warnings, nil
 }
 
-// Watch makes later Reports come from watches, which last as long as the
-// context. Call Report first: it learns what the user may see.
-func (s *Source) Watch(ctx context.Context, config *rest.Config) error {
-	options := cache.Options{Scheme: s.Client.Scheme(), Mapper: s.Client.RESTMapper(), DefaultTransform: cache.TransformStripManagedFields()}
+// Watch makes later Reports and Overviews come from watches, which last as long as
+// the context. Make one first: that learns what the user may see.
+func (s *Source) Watch(ctx context.Context) error {
+	log.SetLogger(klog.NewKlogr())
+	tickets := cache.ByObject{}
 	if s.ticketsIn != "" {
-		options.DefaultNamespaces = map[string]cache.Config{s.ticketsIn: {}}
+		tickets.Namespaces = map[string]cache.Config{s.ticketsIn: {}}
 	}
-	watched, err := cache.New(config, options)
+	watched, err := cache.New(s.config, cache.Options{
+		Scheme: s.client.Scheme(), Mapper: s.client.RESTMapper(), DefaultTransform: trim,
+		ByObject: map[client.Object]cache.ByObject{&v1alpha1.Ticket{}: tickets, &corev1.Pod{}: {Field: notEnded}},
+	})
 	if err != nil {
 		return err
 	}

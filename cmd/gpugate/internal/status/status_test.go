@@ -103,7 +103,7 @@ new    Starting    3m    nvidia.com/GPUReady is not reported
 POOL   READY   STARTING   ASKED   MAX   SHAPE   GROWING FOR
 h100   1       1          2       6     -       a/big
 `
-	if diff := cmp.Diff(want, busyCluster().report("").Text(now, 0)); diff != "" {
+	if diff := cmp.Diff(want, busyCluster().report(Filter{}).Text(now, 0)); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -128,13 +128,13 @@ fenced   Degraded   3m    fenced GPU-a at 0000:1a:00.0; nvidia.com/GPUReady=Fals
 		node.Status.Conditions = append(node.Status.Conditions, lost)
 		o.nodes.Items = append(o.nodes.Items, *node)
 	}
-	if diff := cmp.Diff(want, o.report("").Text(now, 0)); diff != "" {
+	if diff := cmp.Diff(want, o.report(Filter{}).Text(now, 0)); diff != "" {
 		t.Error(diff)
 	}
 }
 
 func TestLimitSaysWhatItLeavesOut(t *testing.T) {
-	text := busyCluster().report("").Text(now, 1)
+	text := busyCluster().report(Filter{}).Text(now, 1)
 	if !strings.Contains(text, "... and 3 more") || !strings.Contains(text, "... and 1 more") || strings.Contains(text, "job/late") {
 		t.Errorf("got:\n%s", text)
 	}
@@ -143,7 +143,7 @@ func TestLimitSaysWhatItLeavesOut(t *testing.T) {
 func TestPositionsCountOtherNamespaces(t *testing.T) {
 	positions := func(o *objects) map[string]int {
 		got := map[string]int{}
-		for _, job := range o.report("b").Waiting {
+		for _, job := range o.report(Filter{Namespace: "b"}).Waiting {
 			got[job.Name] = job.Position
 		}
 		return got

@@ -40,14 +40,15 @@ func (o *objects) workerStates() []Worker {
 	return workers
 }
 
-func (o *objects) dispatched(namespace string) []Dispatched {
+func (o *objects) dispatched(shows func(namespace, queue string) bool) []Dispatched {
 	var jobs []Dispatched
-	for _, ticket := range o.tickets.Items {
+	for i := range o.tickets.Items {
+		ticket := &o.tickets.Items[i]
 		status := ticket.Status.Dispatch
-		if status == nil || status.Choice == nil || status.Choice.Phase == v1alpha1.DispatchFinished || namespace != "" && ticket.Namespace != namespace {
+		if status == nil || status.Choice == nil || status.Choice.Phase == v1alpha1.DispatchFinished || !shows(ticket.Namespace, ticket.Spec.Queue) {
 			continue
 		}
-		admitted := cmp.Or(meta.FindStatusCondition(ticket.Status.Conditions, v1alpha1.ConditionAdmitted), &metav1.Condition{})
+		admitted := admittedCondition(ticket)
 		jobs = append(jobs, Dispatched{
 			Namespace: ticket.Namespace, Kind: ticket.Spec.JobRef.Kind, Name: ticket.Spec.JobRef.Name,
 			Cluster: status.Choice.Cluster, Phase: status.Choice.Phase, Reason: admitted.Reason, Message: admitted.Message,
