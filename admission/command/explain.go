@@ -25,14 +25,18 @@ func Explain(cluster genericclioptions.RESTClientGetter) *cobra.Command {
 	var question explain.Question
 	command := &cobra.Command{
 		Use:   "explain (-f JOB [--cluster FILE] | KIND/NAME)",
-		Short: "Say whether a job fits, where, and if not why",
-		Long: fmt.Sprintf(`Judge a job as the controller would, on the live cluster or on a file. Nothing is changed.
+		Short: "Say whether a job will start, where, and if not why",
+		Long: fmt.Sprintf(`Judge a job as the controller would, on the live cluster or on a file. The first line says
+whether it will start. The verdict is about nodes alone, and sets the exit status:
 
   Verdict          Exit
   Fits             0     all of its pods fit on ready nodes now
   WaitingForNodes  1     they fit once starting nodes are ready
   NoFit            1     they do not fit
   Invalid          2     the job cannot be judged as it is written
+
+Nothing is changed, unless you pass -f and may not read the whole cluster. Then the controller
+judges a suspended copy of the job, which is created in its namespace and deleted again.
 
 An input that cannot be read exits with 2. Files are YAML or JSON, of at most %d MiB.`, objectfile.MaxSize>>20),
 		Example: `  # Why does this job wait?

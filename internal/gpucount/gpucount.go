@@ -47,3 +47,11 @@ func ByNode(podSets []v1alpha1.PodSetAdmission) map[string]float64 {
 	}
 	return gpus
 }
+
+// Total counts the GPUs of a Ticket's pods.
+func Total(podSets []v1alpha1.PodSetAdmission) (gpus float64) {
+	for _, onNode := range ByNode(podSets) {
+		gpus += onNode
+	}
+	return gpus
+}

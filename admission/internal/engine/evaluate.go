@@ -86,6 +86,9 @@ func (p *planner) evaluate(o *outcome) *outcome {
 	return report
 }
 
+// WouldAwaitStartingNodes is the evaluation's message for a job that needs no further node.
+const WouldAwaitStartingNodes = "it would wait for starting nodes"
+
 // describeWould says what an outcome that makes capacity would do, or returns nil.
 func (o *outcome) describeWould() func() string {
 	switch plan := o.scaleUp; {
@@ -100,6 +103,6 @@ func (o *outcome) describeWould() func() string {
 	case plan.unplanned > 0:
 		return func() string { return "it would ask the autoscaler: " + o.misfit.message() }
 	default:
-		return says("it would wait for starting nodes")
+		return says(WouldAwaitStartingNodes)
 	}
 }

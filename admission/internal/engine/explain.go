@@ -21,8 +21,12 @@ import (
 // VerdictFits is the verdict that has no Ticket reason of the same name.
 const VerdictFits = "Fits"
 
-// Explanation says whether a job's pods fit.
+// Explanation says whether a job would start, and whether its pods fit.
 type Explanation struct {
+	// Outlook considers quota and the queue too. Obstacle says why the job would not
+	// start at once, and Reason is the one that its Ticket would have.
+	Outlook          Outlook
+	Reason, Obstacle string
 	// Verdict is Fits, WaitingForNodes, NoFit or Invalid. It is about nodes alone,
 	// and empty if they are a worker's.
 	Verdict string
@@ -38,32 +42,52 @@ type Explanation struct {
 // It is for an engine that knows no jobs and on which Decide is never called.
 func (e *Engine) Explain(ctx context.Context, object *jobs.Job, realPods map[string]*corev1.Pod) Explanation {
 	if _, err := termsOf(object); err != nil {
-		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: err.Error()}
+		return explainInvalid(err.Error())
 	}
 	s := e.state
 	s.pools.canRequest = true
 	e.refreshDerived()
 	e.accountForTickets()
 
-	var notes []string
+	var refused *refusal
 	queue := s.tree.Queue(object.Queue)
 	if queue == nil {
 		queue = withoutQuota(&v1alpha1.QueueSpec{})
 		if len(s.observed.queues) > 0 && object.Queue != "" {
-			notes = append(notes, queueNotFound(object.Queue).message)
+			refused = queueNotFound(object.Queue)
 		}
-	} else if refused := s.validateQueue(queue, object.Namespace); refused != nil {
-		notes = append(notes, refused.message)
+	} else {
+		refused = s.validateQueue(queue, object.Namespace)
+	}
+	if message := holdOn(object); message != "" && refused == nil {
+		refused = &refusal{v1alpha1.ReasonOnHold, message}
 	}
 	job := &jobState{namespace: object.Namespace, object: object, mode: e.local, ticket: s.tickets.New(object.Namespace, object.Ref, object.Created)}
 	job.ticket.SetQueue(object.Queue)
 	s.syncPriority(job)
+
+	explanation := e.explainIn(ctx, job, queue, realPods)
+	if refused == nil && explanation.Outlook != NeverStarts {
+		refused = s.blockedInLine(job, queue)
+	}
+	if refused != nil {
+		explanation.Outlook = OutlookOfReason(refused.reason)
+		explanation.Reason = refused.reason
+		explanation.Obstacle = refused.message
+		explanation.Notes = append([]string{refused.message}, explanation.Notes...)
+	}
+	return explanation
+}
+
+func (e *Engine) explainIn(ctx context.Context, job *jobState, queue *quota.Queue, realPods map[string]*corev1.Pod) Explanation {
+	s, object := e.state, job.object
 	if e.remote.owns(job) {
 		if refused := e.remote.validate(job, queue); refused != nil {
-			return Explanation{Verdict: refused.reason, Message: refused.message, Notes: notes}
+			return Explanation{Outlook: NeverStarts, Reason: refused.reason, Obstacle: refused.message, Verdict: refused.reason, Message: refused.message}
 		}
-		return Explanation{Message: fmt.Sprintf("queue %s dispatches to the workers %v, whose nodes cannot be seen from here: create the job with the annotation %s for their answers",
-			queue.Name, queue.Spec.Workers, v1alpha1.AnnotationEvaluateOnly), Notes: notes}
+		message := fmt.Sprintf("queue %s dispatches to the workers %v, whose nodes cannot be seen from here: create the job with the annotation %s for their answers",
+			queue.Name, queue.Spec.Workers, v1alpha1.AnnotationEvaluateOnly)
+		return Explanation{Outlook: CannotTell, Obstacle: message, Message: message}
 	}
 	for i := range object.PodSets {
 		set := &object.PodSets[i]
@@ -76,9 +100,11 @@ func (e *Engine) Explain(ctx context.Context, object *jobs.Job, realPods map[str
 
 	c := newCycle(ctx, s)
 	c.assumeBootingNodes()
-	explanation := explain(c, s.newRequest(job, queue))
-	explanation.Notes = append(notes, explanation.Notes...)
-	return explanation
+	return explain(c, s.newRequest(job, queue))
+}
+
+func explainInvalid(message string) Explanation {
+	return Explanation{Outlook: NeverStarts, Reason: v1alpha1.ReasonInvalid, Obstacle: message, Verdict: v1alpha1.ReasonInvalid, Message: message}
 }
 
 // withoutQuota returns a queue that has the same nodes, and neither limits nor evicts.
@@ -111,13 +137,15 @@ func (e *Engine) accountForTickets() {
 
 func explain(c *cycle, r *request) Explanation {
 	if r.invalid != nil {
-		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: r.invalid.Error()}
+		return explainInvalid(r.invalid.Error())
 	}
 	if len(r.podSets) == 0 {
-		return Explanation{Verdict: VerdictFits, Message: "the job wants no pods"}
+		return Explanation{Outlook: StartsNow, Verdict: VerdictFits, Message: "the job wants no pods"}
 	}
-	o := c.newPlanner(r).findCapacity()
-	notes := notesOn(o)
+	p := c.newPlanner(r)
+	o := p.findCapacity()
+	x := Explanation{Reason: o.reason, Notes: notesOn(o)}
+	x.Outlook, x.Obstacle = p.outlookOf(o)
 	// The verdict is about nodes alone.
 	if o.misfit != nil && cmp.Or(o.misfit.onPresentNodes, o.misfit).overQuota {
 		unlimited := *r
@@ -127,16 +155,21 @@ func explain(c *cycle, r *request) Explanation {
 
 	switch {
 	case o.action == admit:
-		return Explanation{Verdict: VerdictFits, Message: o.message(), PodSets: pinning.PodSets(toStored(o.assignments)), Notes: notes}
+		x.Verdict = VerdictFits
+		x.Message = o.message()
+		x.PodSets = pinning.PodSets(toStored(o.assignments))
 	case o.action == reject:
-		return Explanation{Verdict: v1alpha1.ReasonInvalid, Message: o.message()}
+		return explainInvalid(o.message())
 	case o.scaleUp != nil && o.scaleUp.progress.New == 0 && o.scaleUp.unplanned == 0:
 		assignments := o.scaleUp.assignments
-		message := fmt.Sprintf("there is room for %s, but it has to wait for %s to be ready", describeAssignments(assignments), plural(o.scaleUp.progress.Starting, "starting node"))
-		return Explanation{Verdict: v1alpha1.ReasonWaitingForNodes, Message: message, PodSets: pinning.PodSets(toStored(assignments)), Notes: notes}
+		x.Verdict = v1alpha1.ReasonWaitingForNodes
+		x.Message = fmt.Sprintf("there is room for %s, but it has to wait for %s to be ready", describeAssignments(assignments), plural(o.scaleUp.progress.Starting, "starting node"))
+		x.PodSets = pinning.PodSets(toStored(assignments))
 	default:
-		return Explanation{Verdict: v1alpha1.ReasonNoFit, Message: cmp.Or(o.misfit.onPresentNodes, o.misfit).message(), Notes: notes}
+		x.Verdict = v1alpha1.ReasonNoFit
+		x.Message = cmp.Or(o.misfit.onPresentNodes, o.misfit).message()
 	}
+	return x
 }
 
 // notesOn says which quota a job lacks, and what would be done for it or why nothing would.

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/stored"
 )
 
 // KueueQueueLabel names the LocalQueue of a job that is submitted to Kueue.
@@ -68,7 +69,8 @@ func Read(kinds []Kind, obj *unstructured.Unstructured) (*Job, error) {
 	if kind == nil && IsService(obj.GroupVersionKind()) {
 		return r.readService(obj)
 	}
-	if kind == nil || kind.APIVersion != obj.GetAPIVersion() {
+	// The versions of a custom resource are one object to the API server, and keep their pod templates in one place.
+	if kind == nil || kind.APIVersion != obj.GetAPIVersion() && kind.Suspend == "" {
 		var known []string
 		for _, k := range r.Kinds() {
 			known = append(known, k.APIVersion+" "+k.Kind)
@@ -102,7 +104,15 @@ func decode(value, into any) error {
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(data, into)
+	err = json.Unmarshal(data, into)
+	// A type that decodes itself, such as a quantity, names neither the field nor the value.
+	var fields map[string]any
+	if _, named := errors.AsType[*json.UnmarshalTypeError](err); err != nil && !named && json.Unmarshal(data, &fields) == nil {
+		if faults := stored.Prune(fields, into); len(faults) > 0 {
+			return errors.New(faults[0])
+		}
+	}
+	return err
 }
 
 // Kinds returns the kinds in the order of their names.

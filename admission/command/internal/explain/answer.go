@@ -24,6 +24,9 @@ const (
 
 // Answer is what `explain -o json` prints.
 type Answer struct {
+	// Outlook says whether the job will start, all things considered, and Obstacle why not at once.
+	Outlook  engine.Outlook `json:"outlook"`
+	Obstacle string         `json:"obstacle,omitempty"`
 	// Verdict is empty for a job that has finished, and for a waiting one if the
 	// nodes that it would get cannot be seen from here.
 	Verdict string `json:"verdict,omitempty"`
@@ -34,8 +37,14 @@ type Answer struct {
 	Notes   []string                   `json:"notes,omitempty"`
 	// Ticket is what the controller last decided about a queued job.
 	Ticket *Ticket `json:"ticket,omitempty"`
+	Quotas []Quota `json:"quotas,omitempty"`
+	// NamespaceGPUs is what the admitted jobs of the job's namespace have in its queue.
+	NamespaceGPUs float64 `json:"namespaceGPUs,omitempty"`
+	// Sooner lists what could make the job start sooner.
+	Sooner []string `json:"sooner,omitempty"`
 
-	finished bool
+	// reason is the one that the job's Ticket has, or would have.
+	reason string
 }
 
 // Job names the job that was explained.
@@ -65,7 +74,7 @@ type Ticket struct {
 // fromTicket records the controller's view, and reports whether that settles the
 // question. Judging an admitted job anew would count its own pods against it.
 func (a *Answer) fromTicket(ticket *v1alpha1.Ticket, job *jobs.Job) (settled bool) {
-	finished := job.Finished
+	hasFinished := job.Finished
 	if ticket != nil {
 		admitted := cmp.Or(meta.FindStatusCondition(ticket.Status.Conditions, v1alpha1.ConditionAdmitted), &metav1.Condition{})
 		a.Ticket = &Ticket{
@@ -79,11 +88,16 @@ func (a *Answer) fromTicket(ticket *v1alpha1.Ticket, job *jobs.Job) (settled boo
 		if dispatch := ticket.Status.Dispatch; dispatch != nil {
 			a.Ticket.Cluster, a.Ticket.Answers = cmp.Or(dispatch.Choice, &v1alpha1.WorkerChoice{}).Cluster, dispatch.Answers
 		}
-		finished = finished || admitted.Reason == v1alpha1.ReasonFinished
+		hasFinished = hasFinished || admitted.Reason == v1alpha1.ReasonFinished
+		a.reason = admitted.Reason
+		a.Outlook = outlookOf(ticket, admitted.Reason)
+		a.Obstacle = admitted.Message
 	}
 	switch {
-	case finished:
-		a.finished, a.Message = true, "the job has finished"
+	case hasFinished:
+		a.Outlook = finished
+		a.Obstacle = ""
+		a.Message = "the job has finished"
 	case ticket == nil && isKueues(job):
 		a.Notes = append(a.Notes, "No Ticket was found for the job's Workload: no Queue names its ClusterQueue, or Workloads cannot be read here. Any pods that it has count as load.")
 		return false
@@ -91,6 +105,8 @@ func (a *Answer) fromTicket(ticket *v1alpha1.Ticket, job *jobs.Job) (settled boo
 		a.Notes = append(a.Notes, "The job has no Ticket: it lacks the label "+v1alpha1.LabelQueue+", or no controller has seen it. Any pods that it has count as load.")
 		return false
 	case a.Ticket.Admitted:
+		a.Outlook = started
+		a.Obstacle = ""
 		a.Verdict, a.Message, a.PodSets = verdictFits, "the job is admitted", ticket.Status.Admission.PodSets
 		for _, condition := range ticket.Status.Conditions {
 			if condition.Type == v1alpha1.ConditionWantsMorePods && condition.Status == metav1.ConditionTrue {
@@ -125,21 +141,40 @@ func verdictOfWorkers(t *Ticket) (verdict string) {
 	return verdict
 }
 
-// fromTicketAlone answers a user who may read their own Tickets and little else.
-func (a *Answer) fromTicketAlone(ticket *v1alpha1.Ticket, job *jobs.Job, forbidden error) (*Answer, error) {
-	if ticket == nil {
-		return nil, forbidden
+// fromEvaluation records the controller's answer about a stand-in for the job. It has no
+// verdict if something other than nodes is in the way, since the controller then looks no further.
+func (a *Answer) fromEvaluation(ticket *v1alpha1.Ticket) {
+	evaluation := ticket.Status.Evaluation
+	a.reason = cmp.Or(meta.FindStatusCondition(ticket.Status.Conditions, v1alpha1.ConditionAdmitted), &metav1.Condition{}).Reason
+	a.Outlook = outlookOf(ticket, a.reason)
+	a.Message = evaluation.Message
+	a.Obstacle = evaluation.Message
+	switch {
+	case evaluation.Verdict == v1alpha1.VerdictFits:
+		a.Verdict = verdictFits
+		a.Obstacle = ""
+	case evaluation.Message == engine.WouldAwaitStartingNodes:
+		a.Verdict = v1alpha1.ReasonWaitingForNodes
+	case evaluation.Verdict == v1alpha1.VerdictCanGrow, evaluation.Verdict == v1alpha1.VerdictMayGrow:
+		a.Verdict = v1alpha1.ReasonNoFit
+	case a.reason == v1alpha1.ReasonNoFit, a.reason == verdictInvalid:
+		a.Verdict = a.reason
 	}
-	if !a.fromTicket(ticket, job) {
-		a.Notes = append(a.Notes, "Only the Ticket is shown, since you may not read the whole cluster.")
-	}
-	return a, nil
+	a.Notes = append(a.Notes, "You may not read the whole cluster, so the controller judged a suspended copy of the job, which was then deleted.")
+}
+
+// refuse records that the job cannot be judged.
+func (a *Answer) refuse(message string) {
+	a.Verdict = verdictInvalid
+	a.Message = message
+	a.Outlook = engine.NeverStarts
+	a.Obstacle = message
 }
 
 // ExitCode is the command's exit status.
 func (a *Answer) ExitCode() int {
 	switch {
-	case a.Verdict == verdictFits, a.finished:
+	case a.Verdict == verdictFits, a.Outlook == finished:
 		return 0
 	case a.Verdict == verdictInvalid:
 		return 2
@@ -157,14 +192,15 @@ func (a *Answer) Text(now time.Time) string {
 		}
 		fmt.Fprintf(&text, "%-10s %s\n", label, printers.EscapeTerminal(strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "\n           ")))
 	}
+	line("Starts", "%s", strings.TrimSuffix(headlines[a.Outlook]+": "+a.Obstacle, ": "))
 	line("Job", "%s/%s in namespace %s", strings.ToLower(a.Job.Kind), a.Job.Name, a.Job.Namespace)
 	if t := a.Ticket; t != nil {
 		if t.Workload != "" {
 			line("Workload", "%s", t.Workload)
 		}
 		line("Queue", "%s, at priority %d, for %s", t.Queue, t.Priority, duration.HumanDuration(now.Sub(t.QueuedAt.Time)))
-		if !t.Admitted && !a.finished {
-			line("Waiting", "%s: %s", t.Reason, t.Message)
+		if !t.Admitted && a.Outlook != finished {
+			line("Waiting", "%s", t.Reason)
 		}
 		if t.Cluster != "" {
 			line("Cluster", "%s", t.Cluster)
@@ -182,17 +218,28 @@ func (a *Answer) Text(now time.Time) string {
 			line("Evictions", "%d, the last for %s", e.Count, strings.TrimSuffix(e.LastReason+" by "+e.By, " by "))
 		}
 	}
+	for _, quota := range a.Quotas {
+		line("Quota", "%s", quota)
+	}
+	if a.NamespaceGPUs > 0 {
+		line("Use", "namespace %s has %.6g of the queue's GPUs", a.Job.Namespace, a.NamespaceGPUs)
+	}
 	if a.Verdict != "" {
 		line("Verdict", "%s", a.Verdict)
 	}
-	if a.Message != "" {
+	if a.Message != "" && a.Message != a.Obstacle {
 		line("Why", "%s", a.Message)
 	}
 	for _, set := range a.PodSets {
 		line("Where", "%s: %s", set.Name, nodeList(set.Nodes))
 	}
 	for _, note := range a.Notes {
-		line("Note", "%s", note)
+		if note != a.Obstacle {
+			line("Note", "%s", note)
+		}
+	}
+	for _, way := range a.Sooner {
+		line("Sooner", "%s", way)
 	}
 	return text.String()
 }

@@ -1,4 +1,4 @@
-// Package explain tells whether a job fits, where, and if not why. The judging
+// Package explain tells whether a job will start, where, and if not why. The judging
 // is the engine's, as in the controller; this package gathers what it needs from
 // files or from a cluster.
 package explain
@@ -20,6 +20,7 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/engine"
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/placement"
+	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 // Question names a job and a cluster.
@@ -69,31 +70,51 @@ func (q *Question) Answer(ctx context.Context) (*Answer, error) {
 	}
 	answer := &Answer{Job: Job{Kind: job.Ref.Kind, Namespace: job.Namespace, Name: job.Ref.Name}}
 
-	cluster := saved.objects
-	var forbidden error
-	if q.Live != nil {
-		cluster, err = snapshot.Take(ctx, q.Live.Client, q.Live.Clientset.Discovery())
-		if apierrors.IsForbidden(err) && len(q.JobFiles) == 0 {
-			cluster, forbidden = q.Live.tickets(ctx, job.Namespace), err
-		} else if err != nil {
-			return nil, err
-		}
+	cluster, forbidden, err := q.readCluster(ctx, job.Namespace, saved)
+	if err != nil {
+		return nil, err
 	}
+	var ticket *v1alpha1.Ticket
 	// A job in a file is a new submission, even if the file came from the cluster.
 	if len(q.JobFiles) == 0 {
-		switch ticket, err := q.findTicket(ctx, job, cluster, saved); {
-		case err != nil:
+		if ticket, err = q.findTicket(ctx, job, cluster, saved); err != nil {
 			return nil, err
-		case forbidden != nil:
-			return answer.fromTicketAlone(ticket, job, forbidden)
-		case answer.fromTicket(ticket, job):
-			return answer, nil
-		case ticket != nil:
+		}
+		if ticket != nil {
 			// The controller may know the job's queue from a label of another project.
 			job.Queue = cmp.Or(job.Queue, ticket.Spec.Queue)
 		}
 	}
-	return answer, q.judge(ctx, answer, job, cluster, given)
+	switch {
+	case len(q.JobFiles) == 0 && answer.fromTicket(ticket, job):
+	case forbidden == nil:
+		err = q.judge(ctx, answer, job, cluster, given)
+	case ticket != nil:
+		answer.Notes = append(answer.Notes, "Only the Ticket is shown, since you may not read the whole cluster.")
+	case len(q.JobFiles) == 0:
+		err = forbidden
+	case job.Problem != "":
+		answer.refuse(job.Problem)
+	default:
+		if ticket, err = q.askController(ctx, reader, job, given); err != nil {
+			return nil, fmt.Errorf("you may not read the whole cluster, so the controller was asked to judge a suspended copy of the job: %w", err)
+		}
+		answer.fromEvaluation(ticket)
+	}
+	answer.addStanding(job, slices.Concat(cluster, given.objects))
+	return answer, err
+}
+
+// readCluster returns the Queues and one namespace's Tickets, as far as those may be read, if the rest is forbidden.
+func (q *Question) readCluster(ctx context.Context, namespace string, saved *files) (objects []runtime.Object, forbidden, err error) {
+	if q.Live == nil {
+		return saved.objects, nil, nil
+	}
+	objects, err = snapshot.Take(ctx, q.Live.Client, q.Live.Clientset.Discovery())
+	if apierrors.IsForbidden(err) {
+		return append(q.Live.readable(ctx, &v1alpha1.TicketList{}, namespace), q.Live.readable(ctx, &v1alpha1.QueueList{}, "")...), err, nil
+	}
+	return objects, nil, err
 }
 
 func (q *Question) judge(ctx context.Context, answer *Answer, job *jobs.Job, cluster []runtime.Object, given *files) error {
@@ -107,7 +128,7 @@ func (q *Question) judge(ctx context.Context, answer *Answer, job *jobs.Job, clu
 		refusal, refused := errors.AsType[*refusal](err)
 		switch {
 		case refused && refusal.isFinal(given.names):
-			answer.Verdict, answer.Message = verdictInvalid, refusal.Error()
+			answer.refuse(refusal.Error())
 			return nil
 		case refused:
 			answer.Notes = append(answer.Notes, "The pod templates were judged as written, without what LimitRanges and webhooks add: "+refusal.Error())
@@ -125,7 +146,19 @@ func (q *Question) judge(ctx context.Context, answer *Answer, job *jobs.Job, clu
 	explanation := e.Explain(ctx, job, realPods)
 	answer.Verdict, answer.Message, answer.PodSets = explanation.Verdict, explanation.Message, explanation.PodSets
 	answer.Notes = append(answer.Notes, explanation.Notes...)
+	// The controller knows the jobs ahead, but does not say whether a wait will ever end.
+	if answer.Ticket == nil || answer.Outlook == engine.Waits && answer.reason == explanation.Reason && explanation.Outlook == engine.NeverStarts {
+		answer.Outlook = explanation.Outlook
+	}
+	if answer.Ticket == nil {
+		answer.Obstacle = explanation.Obstacle
+		answer.reason = explanation.Reason
+	}
 	if isKueues(job) {
+		if answer.Outlook == engine.StartsNow {
+			answer.Outlook = engine.CannotTell
+			answer.Obstacle = "it fits, and Kueue decides on its quota"
+		}
 		answer.Notes = append(answer.Notes, "Kueue's quota, and the node labels and tolerations of its flavors, were not considered.")
 	}
 	return ctx.Err()

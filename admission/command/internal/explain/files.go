@@ -45,6 +45,15 @@ func (q *Question) read(paths []string, namespace string, reader *jobs.Reader) (
 				complete(decoded.Object.(metav1.Object), decoded.Kind.Kind, decoded.Kind.Namespaced, namespace)
 				f.objects = append(f.objects, decoded.Object)
 			}
+			if object.GVK.GroupKind() == computeDomain {
+				template, err := channelTemplate(object, namespace)
+				if err != nil {
+					return nil, err
+				}
+				if template != nil {
+					f.objects = append(f.objects, template)
+				}
+			}
 			if object.GVK == cronJob || object.GVK == kueue.WorkloadGVK || reader.Kind(object.GVK.GroupVersion().String(), object.GVK.Kind) != nil {
 				f.jobs = append(f.jobs, object)
 			} else {

@@ -26,7 +26,7 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// Live is a cluster. Nothing is written to it but dry runs.
+// Live is a cluster.
 type Live struct {
 	Client    client.Client
 	Clientset kubernetes.Interface
@@ -82,14 +82,13 @@ func (l *Live) group(ctx context.Context, name, namespace string) ([]*object, er
 	return members, nil
 }
 
-// tickets returns none if they cannot be read.
-func (l *Live) tickets(ctx context.Context, namespace string) []runtime.Object {
-	var list v1alpha1.TicketList
-	if l.Client.List(ctx, &list, client.InNamespace(namespace)) != nil {
+// readable returns no objects if they cannot be read.
+func (l *Live) readable(ctx context.Context, list client.ObjectList, namespace string) []runtime.Object {
+	if l.Client.List(ctx, list, client.InNamespace(namespace)) != nil {
 		return nil
 	}
-	tickets, _ := meta.ExtractList(&list) // it is a list
-	return tickets
+	objects, _ := meta.ExtractList(list) // it is a list
+	return objects
 }
 
 // workloads returns none if Kueue is gone, or its Workloads may not be listed.
@@ -109,7 +108,7 @@ func (l *Live) workloads(ctx context.Context, namespace string) ([]metav1.Object
 // Names returns the namespace's queued jobs as KIND/NAME, for a shell to complete.
 func (l *Live) Names(ctx context.Context, namespace string) []string {
 	var names []string
-	for _, ticket := range l.tickets(ctx, namespace) {
+	for _, ticket := range l.readable(ctx, &v1alpha1.TicketList{}, namespace) {
 		job := ticket.(*v1alpha1.Ticket).Spec.JobRef
 		names = append(names, strings.ToLower(job.Kind)+"/"+job.Name)
 	}
