@@ -71,6 +71,18 @@ metadata: {name: gpus}
 spec: {spec: {devices: {requests: [{name: g, deviceClassName: gpu.nvidia.com, count: 2}]}}}
 ---
 `
+	channels = `
+apiVersion: resource.k8s.io/v1
+kind: DeviceClass
+metadata: {name: compute-domain-default-channel.nvidia.com}
+spec: {selectors: [{cel: {expression: device.driver == 'compute-domain.nvidia.com'}}]}
+---
+apiVersion: resource.k8s.io/v1
+kind: ResourceSlice
+metadata: {name: channels}
+spec: {driver: compute-domain.nvidia.com, nodeName: a, pool: {name: a, generation: 1, resourceSliceCount: 1}, devices: [{name: channel-0}]}
+---
+`
 )
 
 func job(name, spec string) string {
@@ -104,6 +116,19 @@ func TestExplainOnFiles(t *testing.T) {
 			file: template + "apiVersion: jobset.x-k8s.io/v1alpha2\nkind: JobSet\nmetadata: {name: s}\n" +
 				"spec: {replicatedJobs: [{name: workers, replicas: 2, template: {spec: {template: {spec: " + podSpec + "}}}}]}",
 			want: "workers: 2 on a",
+		},
+		"a ComputeDomain and its job": {
+			file: "apiVersion: resource.nvidia.com/v1beta1\nkind: ComputeDomain\nmetadata: {name: d}\nspec: {channel: {resourceClaimTemplate: {name: channel}}}\n---\n" +
+				channels + strings.Replace(job("j", ""), "resourceClaims: [", "resourceClaims: [{name: c, resourceClaimTemplateName: channel}, ", 1),
+			want: "main: 1 on a",
+		},
+		"an older version of a custom kind": {
+			file: "apiVersion: ray.io/v1alpha1\nkind: RayCluster\nmetadata: {name: r}\nspec: {headGroupSpec: {template: {spec: " + podSpec + "}}}", want: "head: 1 on a",
+		},
+		"a word for a quantity in a custom kind": {
+			file: "apiVersion: ray.io/v1\nkind: RayCluster\nmetadata: {name: r}\n" +
+				"spec: {headGroupSpec: {template: {spec: {containers: [{name: c, resources: {limits: {nvidia.com/gpu: eight}}}]}}}}",
+			exit: 2, want: `spec.containers[0].resources.limits.nvidia.com/gpu: "eight"`,
 		},
 		"two jobs":                {file: job("j", "") + job("k", ""), exit: 2, want: "holds 2 jobs (job/j, job/k)"},
 		"one of two jobs":         {file: job("j", "") + job("k", "parallelism: 2, "), args: []string{"Jobs.batch/k"}, exit: 1, want: "job/k"},

@@ -85,6 +85,8 @@ admission:
     labels: {}
     # Cluster Autoscaler ignores pods below priority -10.
     priorityClassName: ""
+  # Groups that may read every Queue's quota and use, such as system:authenticated. Queues name no job.
+  queueReaders: []
   # Further kinds of job. Each gets its RBAC and its place in the policies.
   jobKinds: []
   elasticQuota:

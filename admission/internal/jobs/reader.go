@@ -9,6 +9,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -105,9 +106,10 @@ func decode(value, into any) error {
 		return err
 	}
 	err = json.Unmarshal(data, into)
-	// A type that decodes itself, such as a quantity, names neither the field nor the value.
+	// The error of a quantity names neither the field nor the value.
+	isQuantity := errors.Is(err, resource.ErrFormatWrong) || errors.Is(err, resource.ErrSuffix) || errors.Is(err, resource.ErrNumeric)
 	var fields map[string]any
-	if _, named := errors.AsType[*json.UnmarshalTypeError](err); err != nil && !named && json.Unmarshal(data, &fields) == nil {
+	if isQuantity && json.Unmarshal(data, &fields) == nil {
 		if faults := stored.Prune(fields, into); len(faults) > 0 {
 			return errors.New(faults[0])
 		}

@@ -192,7 +192,9 @@ func (a *Answer) Text(now time.Time) string {
 		}
 		fmt.Fprintf(&text, "%-10s %s\n", label, printers.EscapeTerminal(strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "\n           ")))
 	}
-	line("Starts", "%s", strings.TrimSuffix(headlines[a.Outlook]+": "+a.Obstacle, ": "))
+	// The lines below have the rest.
+	gist, _, _ := strings.Cut(a.Obstacle, "; ")
+	line("Starts", "%s", strings.TrimSuffix(headlines[a.Outlook]+": "+gist, ": "))
 	line("Job", "%s/%s in namespace %s", strings.ToLower(a.Job.Kind), a.Job.Name, a.Job.Namespace)
 	if t := a.Ticket; t != nil {
 		if t.Workload != "" {
@@ -200,7 +202,7 @@ func (a *Answer) Text(now time.Time) string {
 		}
 		line("Queue", "%s, at priority %d, for %s", t.Queue, t.Priority, duration.HumanDuration(now.Sub(t.QueuedAt.Time)))
 		if !t.Admitted && a.Outlook != finished {
-			line("Waiting", "%s", t.Reason)
+			line("Waiting", "%s: %s", t.Reason, t.Message)
 		}
 		if t.Cluster != "" {
 			line("Cluster", "%s", t.Cluster)
@@ -227,16 +229,14 @@ func (a *Answer) Text(now time.Time) string {
 	if a.Verdict != "" {
 		line("Verdict", "%s", a.Verdict)
 	}
-	if a.Message != "" && a.Message != a.Obstacle {
+	if a.Message != "" {
 		line("Why", "%s", a.Message)
 	}
 	for _, set := range a.PodSets {
 		line("Where", "%s: %s", set.Name, nodeList(set.Nodes))
 	}
 	for _, note := range a.Notes {
-		if note != a.Obstacle {
-			line("Note", "%s", note)
-		}
+		line("Note", "%s", note)
 	}
 	for _, way := range a.Sooner {
 		line("Sooner", "%s", way)

@@ -1,6 +1,8 @@
 package status
 
 import (
+	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -156,5 +158,75 @@ func TestPositionsCountOtherNamespaces(t *testing.T) {
 	o.allTickets = false
 	if diff := cmp.Diff(map[string]int{"urgent": 0, "late": 0}, positions(o)); diff != "" {
 		t.Errorf("when others cannot be seen: %s", diff)
+	}
+}
+
+func TestCordonedNodeIsNotUsable(t *testing.T) {
+	o := &objects{}
+	o.nodes.Items = []corev1.Node{node("drained", nil)}
+	o.nodes.Items[0].Spec.Unschedulable = true
+	if text := o.report(Filter{}).Text(now, 0); !strings.Contains(text, "Nodes: 1 Cordoned") || strings.Contains(text, "Usable") {
+		t.Errorf("got:\n%s", text)
+	}
+}
+
+func admittedOn(name, node string, gpus string) v1alpha1.Ticket {
+	admitted := ticket("a", name, 0, time.Hour, v1alpha1.ReasonAdmitted, "")
+	admitted.Status.Admission = &v1alpha1.Admission{AdmittedAt: metav1.NewTime(now.Add(-time.Minute)), PodSets: []v1alpha1.PodSetAdmission{{
+		PerPod: v1alpha1.Usage{Devices: map[string]resource.Quantity{fixture.GPUClass: resource.MustParse(gpus), "nic.example.com": resource.MustParse("1")}},
+		Nodes:  []v1alpha1.NodeAssignment{{Name: node, Pods: 2}},
+	}}}
+	return admitted
+}
+
+func TestOneQueueWithItsRunningJobs(t *testing.T) {
+	const want = `QUEUE      PARENT   PENDING   ADMITTED   QUOTA       USED   MIN   MAX   AWAITING NODES
+lab        site     0         0          unlimited   -      -     -     -
+research   lab      0         0          unlimited   -      -     -     -
+site       -        0         0          unlimited   -      -     -     -
+
+QUEUE      NAMESPACE   PENDING   ADMITTED   GPUS IN USE
+research   a           0         1          0.6
+
+No job is waiting.
+
+QUEUE      NAMESPACE   RUNNING JOB   PRIORITY   ADMITTED   PODS   GPUS   NODES
+research   a           job/train     0          60s        2      0.6    n
+`
+	o := &objects{allTickets: true}
+	for name, parent := range map[string]string{"site": "", "lab": "site", "research": "lab", "sales": "site", "loop": "loop"} {
+		queue := fixture.Queue(name)
+		queue.Spec.Parent = parent
+		o.queues.Items = append(o.queues.Items, *queue)
+	}
+	o.tickets.Items = []v1alpha1.Ticket{admittedOn("train", "n", "300m"), admittedOn("elsewhere", "n", "1")}
+	o.tickets.Items[1].Spec.Queue = "sales"
+	if diff := cmp.Diff(want, o.report(Filter{Namespace: "a", Queue: "lab", Running: true}).Text(now, 0)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestEveryGPUHasOneState(t *testing.T) {
+	o := busyCluster()
+	o.tickets.Items = []v1alpha1.Ticket{admittedOn("train", "fine", "2"), admittedOn("half", "fine", "250m")}
+	o.nodes.Items[1].Annotations = map[string]string{v1alpha1.AnnotationFencedGPUs: `{"nvidia-gpu":[{"uuid":"GPU-a","reason":"GPULost"}]}`}
+	// The starting node has published nothing yet.
+	for _, name := range []string{"fine", "lost"} {
+		o.slices.Items = append(o.slices.Items, *fixture.Node{Name: name, GPUs: 8}.Slices()[0])
+	}
+	o.pools.Items[0].Spec.NodeSelector = map[string]string{corev1.LabelHostname: "new"}
+	o.pools.Items[0].Status.Node = &v1alpha1.NodeShape{Devices: []v1alpha1.DeviceGroup{{Driver: fixture.GPUDriver, Count: 4}}}
+	for seesAllUse, idle := range map[bool]string{true: "free", false: "unknown"} {
+		var got []string
+		for _, node := range o.gpuNodes(seesAllUse) {
+			for _, group := range node.GPUs {
+				got = append(got, fmt.Sprint(node.Name, " ", group.State, " ", group.Count))
+			}
+		}
+		slices.Sort(got)
+		want := []string{"fine fenced 1", "fine " + idle + " 2.5", "fine used 0.5", "fine used 4", "lost unhealthy 8", "new starting 4"}
+		if diff := cmp.Diff(want, got); diff != "" {
+			t.Error(diff)
+		}
 	}
 }
