@@ -11,7 +11,7 @@ export function marksFor({queues, running = [], waiting}) {
   const marks = new Map(), taken = new Set();
   for (const name of [...names].sort()) {
     const words = name.toUpperCase().split(/[^A-Z0-9]+/), first = words[0][0] ?? '?';
-    const choices = [first, ...[words.at(-1)[0] ?? '', ...words.join('').slice(1)].map(letter => first + letter.toLowerCase())];
+    const choices = [first, ...[...words.slice(1).map(word => word[0] ?? '').reverse(), ...words.join('').slice(1)].map(letter => first + letter.toLowerCase())];
     const letters = choices.find(choice => !taken.has(choice)) ?? `#${marks.size}`;
     taken.add(letters);
     marks.set(name, {letters, color: `color-${marks.size % colors}`});
