@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -77,18 +78,23 @@ func TestResearcherSeesTheirStandingAndNoOthersJobs(t *testing.T) {
 	c := testenv.Shared(t)
 	c.AddNodes(fixture.Node{Name: "a", GPUs: 8, DevicePlugin: true}, fixture.Node{Name: "b", GPUs: 2})
 	gpus := func(n string) fixture.JobOption { return fixture.Limit(fixture.GPUResource, n) }
-	mine, theirs := fixture.Job("mine", gpus("4")), fixture.Job("secret", gpus("4"), fixture.InNamespace("other"))
+	limit := fixture.Annotate(v1alpha1.AnnotationRunTime, "1h")
+	mine, theirs := fixture.Job("mine", gpus("4"), limit), fixture.Job("secret", gpus("4"), limit, fixture.InNamespace("other"))
 	waiting := fixture.Job("waiting", gpus("2"), fixture.Pods(2))
 	c.Create(fixture.Namespace("other"), fixture.DeviceClass(fixture.GPUClass), fixture.Queue("default", fixture.MaxGPUs(6)), fixture.Queue("open"), mine)
 	c.StartController()
 	c.WaitForRunning(mine, 1)
-	c.Create(theirs, waiting)
+	c.Create(theirs)
 	c.WaitForReason(theirs, v1alpha1.ReasonQuotaExceeded)
+	c.Create(waiting)
 	c.WaitForReason(waiting, v1alpha1.ReasonQuotaExceeded)
+	testenv.Eventually(t, func() error {
+		return testenv.Equal("it has a latest start", c.Ticket(waiting).Status.ExpectedStart.Latest != nil, true)
+	})
 	letRead(t, c, "researcher")
 
-	runCLI(t, c, "status", as, "--running").expect(0, "job/waiting", "job/mine", "4 of 6 are in use", "GPUS IN USE", "gpugate-queue-reader").lacks("secret")
-	runCLI(t, c, "explain", as, "job/waiting").expect(1, "Starts:    Not yet: quota", "has 4 of the queue's GPUs", v1alpha1.AnnotationMinPods).lacks("secret")
+	runCLI(t, c, "status", as, "--running").expect(0, "default   2          default     job/waiting", "within 1", "job/mine", "4 of 6 are in use", "GPUS IN USE", "gpugate-queue-reader").lacks("secret")
+	runCLI(t, c, "explain", as, "job/waiting").expect(1, "Starts:    Not yet: quota", "Position:  2", "at the latest in 1", "has 4 of the queue's GPUs", v1alpha1.AnnotationMinPods).lacks("secret")
 
 	fits := cliJobFile(t, "", gpus("2"))
 	runCLI(t, c, "explain", as, "-f", fits).expect(2, "suspended copy", "forbidden")
@@ -157,6 +163,10 @@ func TestUIShowsWhatEveryGPUDoes(t *testing.T) {
 		fixture.Job("requests", fixture.Unqueued, fixture.Limit(fixture.GPUResource, "3"), fixture.OnNodes(corev1.LabelHostname, "plugin")))
 	expect("booting[{starting 2}]", "dra[{used 4} {other 1} {free 3}]", "plugin[{other 3} {free 1}]")
 
+	testenv.Eventually(t, func() error {
+		var days json.RawMessage
+		return cmp.Or(get("api/history", &days), testenv.Equal("the history has the queue", strings.Contains(string(days), `"Used","queue":"default"`), true))
+	})
 	testenv.Eventually(t, func() error {
 		type event struct{ Reason string }
 		var story struct{ Events []event }

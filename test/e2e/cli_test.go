@@ -102,7 +102,7 @@ func TestStatusShowsWhyJobsWait(t *testing.T) {
 	runCLI(t, c, "explain", "job/none").expect(2, `"none" not found`)
 
 	letRead(t, c, "user")
-	runCLI(t, c, "status", "--as=user").expect(0, "job/waiting", "you may not list Queues", "positions are unknown")
+	runCLI(t, c, "status", "--as=user").expect(0, "job/waiting", "you may not list Queues", "only the jobs of namespace default")
 	runCLI(t, c, "explain", "job/waiting", "--as=user").expect(1, "QuotaExceeded", "Only the Ticket is shown")
 	runCLI(t, c, "status", "--as=stranger").expect(2, "forbidden")
 

@@ -64,6 +64,9 @@ type Ticket struct {
 	Message   string                  `json:"message"`
 	ScaleUp   *v1alpha1.ScaleUpStatus `json:"scaleUp,omitempty"`
 	Evictions *v1alpha1.Evictions     `json:"evictions,omitempty"`
+	// Position counts from 1 in the queue.
+	Position      int32                  `json:"position,omitempty"`
+	ExpectedStart v1alpha1.ExpectedStart `json:"expectedStart,omitzero"`
 	// Workload is the Kueue Workload that the Ticket is for.
 	Workload string `json:"workload,omitempty"`
 	// Cluster is the worker that is chosen for the job, and Answers are what each would do.
@@ -80,7 +83,7 @@ func (a *Answer) fromTicket(ticket *v1alpha1.Ticket, job *jobs.Job) (settled boo
 		a.Ticket = &Ticket{
 			Queue: ticket.Spec.Queue, Priority: ticket.Spec.Priority, QueuedAt: cmp.Or(metav1.Time(ticket.Spec.QueuedAt), ticket.CreationTimestamp),
 			Admitted: ticket.Status.Admission != nil, Reason: admitted.Reason, Message: admitted.Message,
-			ScaleUp: ticket.Status.ScaleUp, Evictions: ticket.Status.Evictions,
+			ScaleUp: ticket.Status.ScaleUp, Evictions: ticket.Status.Evictions, Position: ticket.Status.Position, ExpectedStart: ticket.Status.ExpectedStart,
 		}
 		if kueue.IsWorkload(ticket.Spec.JobRef) {
 			a.Ticket.Workload = ticket.Spec.JobRef.Name
@@ -202,6 +205,10 @@ func (a *Answer) Text(now time.Time) string {
 		}
 		line("Queue", "%s, at priority %d, for %s", t.Queue, t.Priority, duration.HumanDuration(now.Sub(t.QueuedAt.Time)))
 		if !t.Admitted && a.Outlook != finished {
+			if t.Position > 0 {
+				line("Position", "%d", t.Position)
+				line("Expected", "%s", describeStart(t.ExpectedStart, now))
+			}
 			line("Waiting", "%s: %s", t.Reason, t.Message)
 		}
 		if t.Cluster != "" {
@@ -242,6 +249,18 @@ func (a *Answer) Text(now time.Time) string {
 		line("Sooner", "%s", way)
 	}
 	return text.String()
+}
+
+func describeStart(expected v1alpha1.ExpectedStart, now time.Time) string {
+	var parts []string
+	add := func(label string, at *metav1.Time) {
+		if at != nil {
+			parts = append(parts, label+" in "+duration.HumanDuration(max(0, at.Sub(now))))
+		}
+	}
+	add("likely", expected.Likely)
+	add("at the latest", expected.Latest)
+	return cmp.Or(strings.Join(parts, ", "), "not known")
 }
 
 func nodeList(nodes []v1alpha1.NodeAssignment) string {

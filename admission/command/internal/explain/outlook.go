@@ -5,13 +5,14 @@ import (
 	"slices"
 	"strings"
 
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gpugate/gpugate/admission/internal/engine"
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/api/v1alpha1"
-	"github.com/gpugate/gpugate/internal/gpucount"
+	"github.com/gpugate/gpugate/internal/accounting"
 )
 
 // The outlooks that only a job in the cluster can have.
@@ -68,17 +69,21 @@ func (q Quota) String() string {
 
 // addStanding adds the team's quota and use, and what would make the job start sooner, as far as the objects show.
 func (a *Answer) addStanding(job *jobs.Job, objects []runtime.Object) {
-	queues := map[string]*v1alpha1.Queue{}
+	queues, classes := map[string]*v1alpha1.Queue{}, accounting.Classes{}
+	var admitted []v1alpha1.PodSetAdmission
 	for _, object := range objects {
 		switch object := object.(type) {
 		case *v1alpha1.Queue:
 			queues[object.Name] = object
+		case *resourcev1.DeviceClass:
+			classes.Set(object)
 		case *v1alpha1.Ticket:
 			if admission := object.Status.Admission; admission != nil && object.Namespace == job.Namespace && object.Spec.Queue == job.Queue {
-				a.NamespaceGPUs += gpucount.Total(admission.PodSets)
+				admitted = append(admitted, admission.PodSets...)
 			}
 		}
 	}
+	a.NamespaceGPUs = float64(classes.Total(admitted)) / 1000
 	own := queues[job.Queue]
 	for queue := own; queue != nil; queue = queues[queue.Spec.Parent] {
 		// Parents may form a cycle.
@@ -116,8 +121,11 @@ func (a *Answer) waysToStartSooner(job *jobs.Job, queue *v1alpha1.Queue) (ways [
 	if a.Outlook == engine.NeverStarts {
 		return ways
 	}
-	if job.Deadline == 0 && !job.Endless && a.reason != v1alpha1.ReasonBlocked {
-		ways = append(ways, "give it a time limit with activeDeadlineSeconds: a short job may use what is kept for larger ones")
+	if job.Deadline == 0 && job.Annotations[v1alpha1.AnnotationRunTime] == "" && !job.Endless && a.reason != v1alpha1.ReasonBlocked {
+		ways = append(ways, "give it a time limit with the annotation "+v1alpha1.AnnotationRunTime+": a short job may use what is kept for larger ones")
+	}
+	if a.Ticket != nil && a.Ticket.Position == 1 {
+		return ways
 	}
 	if queue != nil && queue.Spec.AllowPriorityAnnotation {
 		return append(ways, "a higher value of the annotation "+v1alpha1.AnnotationPriority+" moves it ahead in its queue")

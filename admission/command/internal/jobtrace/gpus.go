@@ -3,6 +3,7 @@ package jobtrace
 import (
 	"errors"
 	"fmt"
+	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -10,9 +11,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
-
-	"github.com/gpugate/gpugate/internal/gpucount"
 )
+
+// gpuName matches the resources and DeviceClasses of GPUs and of parts of one, such as amd.com/gpu,
+// nvidia.com/mig-1g.10gb and gpu.nvidia.com. It does not match one such as nvidia.com/gpumem.
+var gpuName = regexp.MustCompile(`(^|/)(gpu($|\.)|mig[.-])`)
 
 // gpuCounter counts the GPUs of pods. A part of a GPU counts as a whole one.
 type gpuCounter struct {
@@ -34,7 +37,7 @@ func newGPUCounter(o *Objects) *gpuCounter {
 		c.claims[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = &claim.Spec
 	}
 	for _, class := range o.DeviceClasses.Items {
-		if gpucount.IsGPU(ptr.Deref(class.Spec.ExtendedResourceName, "")) {
+		if gpuName.MatchString(ptr.Deref(class.Spec.ExtendedResourceName, "")) {
 			c.gpuClasses.Insert(class.Name)
 		}
 	}
@@ -45,7 +48,7 @@ func newGPUCounter(o *Objects) *gpuCounter {
 func (c *gpuCounter) count(pod *corev1.Pod, pods int64) (int64, error) {
 	var gpus int64
 	for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
-		if gpucount.IsGPU(string(name)) {
+		if gpuName.MatchString(string(name)) {
 			gpus += quantity.Value()
 		}
 	}
@@ -90,7 +93,7 @@ func (c *gpuCounter) countClaimed(spec *resourcev1.ResourceClaimSpec) (int64, er
 		}
 		switch {
 		case exact == nil || ptr.Deref(exact.AdminAccess, false):
-		case !gpucount.IsGPU(exact.DeviceClassName) && !c.gpuClasses.Has(exact.DeviceClassName):
+		case !gpuName.MatchString(exact.DeviceClassName) && !c.gpuClasses.Has(exact.DeviceClassName):
 		case exact.AllocationMode == resourcev1.DeviceAllocationModeAll:
 			return 0, errors.New("asks for all of a node's GPUs, and does not say how many those were")
 		default:

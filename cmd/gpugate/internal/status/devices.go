@@ -8,8 +8,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
 
-	"github.com/gpugate/gpugate/api/v1alpha1"
-	"github.com/gpugate/gpugate/internal/gpucount"
+	"github.com/gpugate/gpugate/internal/accounting"
 )
 
 // deviceCount is how many GPUs a node publishes through DRA, and how many pods of any
@@ -27,7 +26,7 @@ func (o *objects) countDevices() map[string]deviceCount {
 	nodeOfWhole, partitioned := map[deviceID]string{}, sets.New[deviceID]()
 	for i := range o.slices.Items {
 		spec := &o.slices.Items[i].Spec
-		if spec.NodeName == nil || !gpucount.IsGPU(spec.Driver) {
+		if spec.NodeName == nil || !accounting.IsGPU(spec.Driver) {
 			continue
 		}
 		count := counts[*spec.NodeName]
@@ -59,7 +58,7 @@ func (o *objects) countDevices() map[string]deviceCount {
 		// A request that DRA serves has a claim, and is counted already.
 		if pod := &o.pods.Items[i]; pod.Spec.NodeName != "" && pod.Status.ExtendedResourceClaimStatus == nil {
 			count := counts[pod.Spec.NodeName]
-			count.allocated += gpucount.In(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}))
+			count.allocated += inGPUs(accounting.OfRequests(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})))
 			counts[pod.Spec.NodeName] = count
 		}
 	}
@@ -80,30 +79,12 @@ func (o *objects) allocatedDevices() sets.Set[deviceID] {
 	return allocated
 }
 
-func gpusOfShape(shape *v1alpha1.NodeShape) float64 {
-	if shape == nil {
-		return 0
-	}
-	var devices float64
-	wholes := sets.New[string]()
-	for _, group := range shape.Devices {
-		switch {
-		case !gpucount.IsGPU(group.Driver):
-		case len(group.ConsumesCounters) == 0:
-			devices += float64(group.Count)
-		default:
-			wholes = wholes.Union(sets.KeySet(group.ConsumesCounters))
-		}
-	}
-	return max(devices+float64(len(wholes)), gpucount.In(shape.Allocatable))
-}
-
 // trim drops the bulk of what is watched, which nothing here reads.
 func trim(object any) (any, error) {
 	switch object := object.(type) {
 	case *corev1.Pod:
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: object.Namespace, Name: object.Name, ResourceVersion: object.ResourceVersion}}
-		if requests := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{}); gpucount.In(requests) > 0 {
+		if requests := resourcehelper.PodRequests(object, resourcehelper.PodResourcesOptions{}); accounting.OfRequests(requests) > 0 {
 			pod.Spec.NodeName = object.Spec.NodeName
 			pod.Spec.Containers = []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: requests}}}
 			pod.Status.ExtendedResourceClaimStatus = object.Status.ExtendedResourceClaimStatus

@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
-	"github.com/gpugate/gpugate/internal/gpucount"
 )
 
 // QueuedJob names a job and its Queue.
@@ -32,6 +32,8 @@ type Job struct {
 	QueuedAt metav1.Time `json:"queuedAt"`
 	Reason   string      `json:"reason"`
 	Message  string      `json:"message"`
+
+	ExpectedStart v1alpha1.ExpectedStart `json:"expectedStart,omitzero"`
 }
 
 // RunningJob is a job that is admitted.
@@ -81,13 +83,30 @@ func (o *objects) waiting() []Job {
 		ticket := &o.tickets.Items[i]
 		admitted := admittedCondition(ticket)
 		if admitted.Status != metav1.ConditionTrue && admitted.Reason != v1alpha1.ReasonFinished {
-			waiting = append(waiting, Job{QueuedJob: queuedJobOf(ticket), QueuedAt: queuedAt(ticket), Reason: admitted.Reason, Message: admitted.Message})
+			waiting = append(waiting, Job{
+				QueuedJob: queuedJobOf(ticket), Position: int(ticket.Status.Position), QueuedAt: queuedAt(ticket),
+				Reason: admitted.Reason, Message: admitted.Message, ExpectedStart: ticket.Status.ExpectedStart,
+			})
 		}
 	}
+	// Only the controller knows the order of a queue that does not go by age.
+	byAge := sets.New[string]()
+	for i := range o.queues.Items {
+		if queue := &o.queues.Items[i]; queue.Spec.Order != v1alpha1.OrderShortFirst {
+			byAge.Insert(queue.Name)
+		}
+	}
+	rank := func(job Job) int {
+		if byAge.Has(job.Queue) {
+			return 0
+		}
+		return cmp.Or(job.Position, math.MaxInt)
+	}
 	slices.SortFunc(waiting, func(a, b Job) int {
-		return cmp.Or(cmp.Compare(a.Queue, b.Queue), cmp.Compare(b.Priority, a.Priority), a.QueuedAt.Compare(b.QueuedAt.Time),
+		return cmp.Or(cmp.Compare(a.Queue, b.Queue), cmp.Compare(b.Priority, a.Priority), cmp.Compare(rank(a), rank(b)), a.QueuedAt.Compare(b.QueuedAt.Time),
 			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
+	// A Ticket's own position is coarse far back, so they are counted where all can be seen.
 	inLine := map[string]int{}
 	for i, job := range waiting {
 		if o.allTickets && !slices.Contains(outOfLine, job.Reason) {
@@ -102,7 +121,7 @@ func (o *objects) running() []RunningJob {
 	running := []RunningJob{}
 	for i := range o.tickets.Items {
 		if ticket := &o.tickets.Items[i]; isRunning(ticket) {
-			running = append(running, runningJobOf(ticket))
+			running = append(running, o.runningJobOf(ticket))
 		}
 	}
 	slices.SortFunc(running, func(a, b RunningJob) int {
@@ -115,12 +134,12 @@ func isRunning(ticket *v1alpha1.Ticket) bool {
 	return ticket.Status.Admission != nil && admittedCondition(ticket).Status == metav1.ConditionTrue
 }
 
-func runningJobOf(ticket *v1alpha1.Ticket) RunningJob {
+func (o *objects) runningJobOf(ticket *v1alpha1.Ticket) RunningJob {
 	admission := ticket.Status.Admission
-	gpus := gpucount.ByNode(admission.PodSets)
-	job := RunningJob{QueuedJob: queuedJobOf(ticket), AdmittedAt: admission.AdmittedAt, Cluster: admission.Cluster, Nodes: slices.Sorted(maps.Keys(gpus))}
+	milliGPUs := o.gpuClasses.ByNode(admission.PodSets)
+	job := RunningJob{QueuedJob: queuedJobOf(ticket), AdmittedAt: admission.AdmittedAt, Cluster: admission.Cluster, Nodes: slices.Sorted(maps.Keys(milliGPUs))}
 	for _, node := range job.Nodes {
-		job.GPUs = addGPUs(job.GPUs, gpus[node])
+		job.GPUs = addGPUs(job.GPUs, inGPUs(milliGPUs[node]))
 	}
 	for _, set := range admission.PodSets {
 		for _, node := range set.Nodes {
@@ -129,6 +148,8 @@ func runningJobOf(ticket *v1alpha1.Ticket) RunningJob {
 	}
 	return job
 }
+
+func inGPUs(milliGPUs int64) float64 { return float64(milliGPUs) / 1000 }
 
 // addGPUs rounds to thousandths, so that shares of a GPU add up to short numbers.
 func addGPUs(a, b float64) float64 { return math.Round((a+b)*1000) / 1000 }

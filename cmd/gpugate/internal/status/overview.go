@@ -13,7 +13,7 @@ import (
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
-	"github.com/gpugate/gpugate/internal/gpucount"
+	"github.com/gpugate/gpugate/internal/accounting"
 	"github.com/gpugate/gpugate/internal/gpureport"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
@@ -89,12 +89,13 @@ func (o *objects) gpuNodes(seesAllUse bool) []GPUNode {
 		node := &o.nodes.Items[i]
 		described := GPUNode{Node: judge.describe(node)}
 		counted := devices[node.Name]
-		counted.total = max(counted.total, gpucount.In(node.Status.Capacity))
+		fromPlugin, _ := accounting.OfNode(node, nil)
+		counted.total = max(counted.total, inGPUs(fromPlugin))
 		if pool := o.poolHolding(node); pool != nil {
 			described.Pool = pool.Name
 			// A node publishes its GPUs only once their driver runs.
 			if counted.total == 0 && described.State != nodestate.Usable {
-				counted.total = gpusOfShape(cmp.Or(pool.Spec.Node, pool.Status.Node))
+				counted.total = inGPUs(accounting.OfShape(cmp.Or(pool.Spec.Node, pool.Status.Node)))
 			}
 		}
 		described.GPUs = divide(counted, planned[node.Name], len(gpureport.Fenced(node)), idleState(described.State, seesAllUse))
@@ -122,9 +123,9 @@ func (o *objects) plannedGPUs() map[string][]GPUGroup {
 	byNode := map[string][]GPUGroup{}
 	add := func(state GPUState, ticket *v1alpha1.Ticket, podSets []v1alpha1.PodSetAdmission) {
 		job := queuedJobOf(ticket)
-		for node, gpus := range gpucount.ByNode(podSets) {
-			if gpus > 0 {
-				byNode[node] = append(byNode[node], GPUGroup{State: state, Count: addGPUs(gpus, 0), Job: &job})
+		for node, milliGPUs := range o.gpuClasses.ByNode(podSets) {
+			if milliGPUs > 0 {
+				byNode[node] = append(byNode[node], GPUGroup{State: state, Count: inGPUs(milliGPUs), Job: &job})
 			}
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 	"k8s.io/cli-runtime/pkg/printers"
 
+	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
@@ -70,9 +71,9 @@ func (r *Report) jobTable(now time.Time, limit int) string {
 			position = blank
 		}
 		rows = append(rows, []any{job.Queue, position, job.Namespace, strings.ToLower(job.Kind) + "/" + job.Name,
-			job.Priority, age(job.QueuedAt, now), cmp.Or(job.Reason, blank), job.Message})
+			job.Priority, age(job.QueuedAt, now), starts(job.ExpectedStart, now), cmp.Or(job.Reason, blank), job.Message})
 	}
-	return table("QUEUE\tPOSITION\tNAMESPACE\tWAITING JOB\tPRIORITY\tAGE\tREASON\tMESSAGE", rows) + more(len(r.Waiting)-len(rows))
+	return table("QUEUE\tPOSITION\tNAMESPACE\tWAITING JOB\tPRIORITY\tAGE\tSTARTS\tREASON\tMESSAGE", rows) + more(len(r.Waiting)-len(rows))
 }
 
 func (r *Report) shareTable() string {
@@ -157,6 +158,19 @@ func oneLine(text string) string {
 func age(since metav1.Time, now time.Time) string {
 	// The server's clock may be ahead of this one.
 	return duration.HumanDuration(max(0, now.Sub(since.Time)))
+}
+
+func starts(expected v1alpha1.ExpectedStart, now time.Time) string {
+	switch {
+	case expected.Likely != nil && expected.Likely.After(now):
+		return "in " + duration.HumanDuration(expected.Likely.Sub(now))
+	case expected.Latest != nil && expected.Latest.After(now):
+		return "within " + duration.HumanDuration(expected.Latest.Sub(now))
+	case expected.Likely != nil || expected.Latest != nil:
+		return "soon"
+	default:
+		return blank
+	}
 }
 
 func few(names []string) string {

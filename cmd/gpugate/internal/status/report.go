@@ -12,6 +12,7 @@ import (
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
+	"github.com/gpugate/gpugate/internal/accounting"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
@@ -71,6 +72,8 @@ type objects struct {
 	rules   v1alpha1.ReadinessRuleList
 	nodes   corev1.NodeList
 	workers v1alpha1.WorkerClusterList
+	// gpuClasses is empty if DeviceClasses may not be listed. Then only their names tell GPUs.
+	gpuClasses accounting.Classes
 	// These are read only for an Overview.
 	slices resourcev1.ResourceSliceList
 	claims resourcev1.ResourceClaimList

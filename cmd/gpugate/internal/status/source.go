@@ -9,6 +9,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/fields"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
+	"github.com/gpugate/gpugate/internal/accounting"
 	"github.com/gpugate/gpugate/internal/stored"
 )
 
@@ -38,8 +40,9 @@ type Source struct {
 	ownNamespace string
 	watched      client.Reader
 	// ticketsIn is set once listing all Tickets has been refused.
-	ticketsIn string
-	forbidden []string
+	ticketsIn  string
+	forbidden  []string
+	gpuClasses accounting.Classes
 }
 
 // Connect must be called first.
@@ -92,8 +95,24 @@ func (s *Source) read(ctx context.Context) (*objects, error) {
 			return nil, fmt.Errorf("listing WorkerClusters: %w", err)
 		}
 	}
+	if s.gpuClasses == nil {
+		s.gpuClasses = s.readGPUClasses(ctx)
+	}
+	o.gpuClasses = s.gpuClasses
 	o.allTickets = s.ticketsIn == ""
 	return &o, nil
+}
+
+// readGPUClasses returns none if they cannot be read.
+func (s *Source) readGPUClasses(ctx context.Context) accounting.Classes {
+	classes := accounting.Classes{}
+	var list resourcev1.DeviceClassList
+	if s.client.List(ctx, &list) == nil {
+		for i := range list.Items {
+			classes.Set(&list.Items[i])
+		}
+	}
+	return classes
 }
 
 // listAll leaves empty the lists that the user may not read.
@@ -146,7 +165,7 @@ func (s *Source) warnings(ctx context.Context, o *objects, now time.Time) (warni
 		warnings = append(warnings, "the ClusterRole gpugate-queue-reader would show you each Queue's quota and use")
 	}
 	if s.ticketsIn != "" && s.mayList("Tickets") {
-		warnings = append(warnings, "you may list only the jobs of namespace "+s.ticketsIn+", so positions are unknown")
+		warnings = append(warnings, "you may list only the jobs of namespace "+s.ticketsIn)
 	}
 	warnings = append(warnings, stored.Faults(&o.queues, &o.pools, &o.rules, &o.workers, &o.tickets)...)
 

@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/accounting"
 	"github.com/gpugate/gpugate/internal/fixture"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
@@ -59,6 +60,8 @@ func busyCluster() *objects {
 	big := ticket("a", "big", 0, time.Hour, v1alpha1.ReasonScalingUp, "3 nodes asked for")
 	big.Status.ScaleUp = &v1alpha1.ScaleUpStatus{Pool: "h100", Since: &metav1.Time{Time: now}}
 
+	big.Status.ExpectedStart.Likely = new(metav1.NewTime(now.Add(25 * time.Minute)))
+
 	o := &objects{allTickets: true}
 	o.queues.Items = []v1alpha1.Queue{*research, *paused}
 	o.tickets.Items = []v1alpha1.Ticket{
@@ -91,11 +94,11 @@ research   -        4         1          nvidia.com/gpu   8      -     32    24
 Queue paused: stopPolicy is Hold
 Queue paused: Disabled: kueue.enabled is not set
 
-QUEUE      POSITION   NAMESPACE   WAITING JOB   PRIORITY   AGE    REASON          MESSAGE
-research   1          b           job/urgent    9          1s     NoFit           0 of 1 pods fit
-research   -          a           job/broken    0          120m   Invalid         bad CEL ^[[2J
-research   2          a           job/big       0          60m    ScalingUp       3 nodes asked for
-research   3          b           job/late      0          60s    QuotaExceeded   over
+QUEUE      POSITION   NAMESPACE   WAITING JOB   PRIORITY   AGE    STARTS   REASON          MESSAGE
+research   1          b           job/urgent    9          1s     -        NoFit           0 of 1 pods fit
+research   -          a           job/broken    0          120m   -        Invalid         bad CEL ^[[2J
+research   2          a           job/big       0          60m    in 25m   ScalingUp       3 nodes asked for
+research   3          b           job/late      0          60s    -        QuotaExceeded   over
 
 Nodes: 1 Usable, 1 Starting, 1 Unhealthy
 NODE   STATE       AGE   CAUSE
@@ -155,8 +158,14 @@ func TestPositionsCountOtherNamespaces(t *testing.T) {
 	if diff := cmp.Diff(map[string]int{"urgent": 1, "late": 3}, positions(o)); diff != "" {
 		t.Error(diff)
 	}
+	// The job late is first in the list.
+	o.tickets.Items[0].Status.Position = 2
+	o.queues.Items[0].Spec.Order = v1alpha1.OrderShortFirst
+	if diff := cmp.Diff(map[string]int{"urgent": 1, "late": 2}, positions(o)); diff != "" {
+		t.Errorf("when short jobs go first: %s", diff)
+	}
 	o.allTickets = false
-	if diff := cmp.Diff(map[string]int{"urgent": 0, "late": 0}, positions(o)); diff != "" {
+	if diff := cmp.Diff(map[string]int{"urgent": 0, "late": 2}, positions(o)); diff != "" {
 		t.Errorf("when others cannot be seen: %s", diff)
 	}
 }
@@ -228,5 +237,20 @@ func TestEveryGPUHasOneState(t *testing.T) {
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Error(diff)
 		}
+	}
+}
+
+func TestHistoryCountsEachHourOnce(t *testing.T) {
+	entry := func(day string, state v1alpha1.GPUState, namespace string) accounting.Entry {
+		return accounting.Entry{Day: day, GPUHours: 2, Account: accounting.Account{State: state, Tenant: accounting.Tenant{Queue: "q", Namespace: namespace}}}
+	}
+	const today = "2001-09-09"
+	days := historyOf([]accounting.Entry{
+		entry(today, v1alpha1.GPUUsed, "a"), entry(today, v1alpha1.GPUUsed, "b"), entry(today, v1alpha1.GPUPreempted, "a"), entry(today, v1alpha1.GPUKept, "a"),
+		entry("2001-08-26", v1alpha1.GPUUsed, "a"),
+	}, now)
+	want := []Day{{"2001-08-27", []HoursUse{}}, {today, []HoursUse{{v1alpha1.GPUKept, "", 2}, {v1alpha1.GPUUsed, "q", 4}}}}
+	if diff := cmp.Diff(want, []Day{days[0], days[len(days)-1]}); diff != "" {
+		t.Error(diff)
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/status"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
@@ -25,7 +26,8 @@ func largeCluster() *status.Overview {
 			{Name: "robotics", Parent: "site", Notes: []string{markup}},
 			{Name: "site"},
 		},
-		Waiting: []status.Job{{QueuedJob: train, Position: 3, QueuedAt: metav1.NewTime(now.Add(-5 * time.Hour)), Reason: "NoFit", Message: markup}},
+		Waiting: []status.Job{{QueuedJob: train, Position: 3, QueuedAt: metav1.NewTime(now.Add(-5 * time.Hour)), Reason: "NoFit", Message: markup,
+			ExpectedStart: v1alpha1.ExpectedStart{Likely: new(metav1.NewTime(now.Add(150 * time.Minute)))}}},
 		Running: []status.RunningJob{{QueuedJob: serve, AdmittedAt: now, Pods: 1, GPUs: 2, Nodes: []string{"node-0000"}}},
 		Pools:   []status.Pool{{Name: "h100", Ready: 4999, Asked: 2, GrowingFor: []string{"a/train"}}},
 	}}
@@ -58,11 +60,15 @@ func TestPage(t *testing.T) {
 	run("shows queues, jobs and pools, with all text as text", func(b *browser) {
 		b.shows("summary", "29,994of 40,000 GPUs in use")
 		b.shows("queues", "site no quota 0 0 R research 8 gpus 16 guaranteed · 32 at most", markup)
-		b.shows("jobs", "research 3 job/train a 5h 0m", markup)
+		b.shows("jobs", "research 3 job/train a 5h 0m in 2h", markup)
 		b.shows("pools", "4,999 ready 2 asked for", "a/train")
 	})
 	run("tells queues and states apart without color", func(b *browser) {
 		b.shows("nodes", "node-0000 R R R R Ro Ro node-0001", "! unhealthy 8")
+		b.shows("history", "30 of 48 GPU-hours")
+		b.tabTo("Table")
+		b.press(enter)
+		b.shows("history", "Jan 2 research 30 0 0 0 0 18")
 	})
 	run("finds one of 5,000 nodes by keyboard", func(b *browser) {
 		b.tabTo("unhealthy")

@@ -33,6 +33,7 @@ const requestTimeout = 30 * time.Second
 // Cluster is what the page shows.
 type Cluster interface {
 	Overview(ctx context.Context, now time.Time) (*status.Overview, error)
+	History(ctx context.Context, now time.Time) ([]status.Day, error)
 	Story(ctx context.Context, ticket client.ObjectKey) (*status.Story, error)
 }
 
@@ -74,6 +75,7 @@ func Handler(cluster Cluster) http.Handler {
 		defer reading.Unlock()
 		return cluster.Overview(ctx, time.Now())
 	}))
+	mux.Handle("GET /api/history", serveJSON(func(ctx context.Context, _ url.Values) (any, error) { return cluster.History(ctx, time.Now()) }))
 	mux.Handle("GET /api/story", serveJSON(func(ctx context.Context, query url.Values) (any, error) {
 		key := client.ObjectKey{Namespace: query.Get("namespace"), Name: query.Get("ticket")}
 		if key.Namespace == "" || key.Name == "" {

@@ -25,6 +25,10 @@ func (c *shownCluster) Overview(context.Context, time.Time) (*status.Overview, e
 	return c.overview.Load(), nil
 }
 
+func (*shownCluster) History(context.Context, time.Time) ([]status.Day, error) {
+	return []status.Day{{Date: "2026-01-02", Uses: []status.HoursUse{{State: "Used", Queue: "research", GPUHours: 30}, {State: "Idle", GPUHours: 18}}}}, nil
+}
+
 func (c *shownCluster) Story(context.Context, client.ObjectKey) (*status.Story, error) {
 	return &c.story, nil
 }
@@ -57,7 +61,7 @@ func TestAnswersOnlyItsOwnPage(t *testing.T) {
 		{"GET", "127.0.0.1:8377", "null", http.StatusForbidden},
 		{"POST", "127.0.0.1:8377", "", http.StatusMethodNotAllowed},
 	} {
-		for _, path := range []string{"/", "/main.js", "/api/overview", "/api/story?namespace=a&ticket=b"} {
+		for _, path := range []string{"/", "/main.js", "/api/overview", "/api/history", "/api/story?namespace=a&ticket=b"} {
 			request, response := httptest.NewRequest(test.method, path, nil), httptest.NewRecorder()
 			request.Host = test.host
 			request.Header.Set("Origin", test.origin)

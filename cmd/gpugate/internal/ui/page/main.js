@@ -1,17 +1,20 @@
 // Keeps the page up to date with the server, and with what the viewer has picked.
 
 import {h, show, time, updateTimes} from './dom.js';
+import {history} from './history.js';
 import {jobs} from './jobs.js';
 import {nodes, summary} from './nodes.js';
 import {marksFor, pools, queues} from './queues.js';
 import {openStory, refreshStory} from './story.js';
 
-const interval = 2000;
+const interval = 2000, historyInterval = 60000;
 
 // view is what every section is drawn from.
 const view = {
   overview: null,
   marks: null,
+  history: {trouble: 'Loading'},
+  asTable: false,
   filter: '',
   jobList: 'waiting',
   jobPage: 0,
@@ -28,7 +31,7 @@ const view = {
 
 function draw() {
   if (!view.overview) return;
-  for (const [id, section] of Object.entries({summary, queues, pools, jobs, nodes})) show(id, section(view));
+  for (const [id, section] of Object.entries({summary, queues, pools, history, jobs, nodes})) show(id, section(view));
 }
 
 let etag = '', lastHeard = null;
@@ -66,13 +69,23 @@ async function refresh() {
   await refreshStory();
 }
 
-async function follow() {
+async function refreshHistory() {
+  // If the server is gone, refresh says so.
+  const response = await fetch('api/history', {signal: AbortSignal.timeout(40000)}).catch(() => null);
+  if (response?.ok) view.change({history: {days: await response.json()}});
+  else if (response) view.change({history: {...view.history, trouble: response.status === 403 ? 'You may not list UsageRecords.' : await response.text()}});
+}
+
+// repeat waits while the page is hidden.
+async function repeat(task, pause) {
+  if (document.hidden) await new Promise(resolve => document.addEventListener('visibilitychange', resolve, {once: true}));
   try {
-    if (!document.hidden) await refresh();
+    await task();
   } finally {
-    setTimeout(follow, interval);
+    setTimeout(repeat, pause, task, pause);
   }
 }
 
 document.getElementById('filter').addEventListener('input', ({target}) => view.change({filter: target.value.trim().toLowerCase(), jobPage: 0, nodePage: 0}));
-follow();
+repeat(refresh, interval);
+repeat(refreshHistory, historyInterval);
