@@ -59,9 +59,7 @@ func (e *Engine) Explain(ctx context.Context, object *jobs.Job, realPods map[str
 	} else {
 		refused = s.validateQueue(queue, object.Namespace)
 	}
-	if message := holdOn(object); message != "" && refused == nil {
-		refused = &refusal{v1alpha1.ReasonOnHold, message}
-	}
+	refused = cmp.Or(refused, holdOn(object))
 	job := &jobState{namespace: object.Namespace, object: object, mode: e.local, ticket: s.tickets.New(object.Namespace, object.Ref, object.Created)}
 	job.ticket.SetQueue(object.Queue)
 	s.syncPriority(job)
