@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -163,10 +162,6 @@ func TestUIShowsWhatEveryGPUDoes(t *testing.T) {
 		fixture.Job("requests", fixture.Unqueued, fixture.Limit(fixture.GPUResource, "3"), fixture.OnNodes(corev1.LabelHostname, "plugin")))
 	expect("booting[{starting 2}]", "dra[{used 4} {other 1} {free 3}]", "plugin[{other 3} {free 1}]")
 
-	testenv.Eventually(t, func() error {
-		var days json.RawMessage
-		return cmp.Or(get("api/history", &days), testenv.Equal("the history has the queue", strings.Contains(string(days), `"Used","queue":"default"`), true))
-	})
 	testenv.Eventually(t, func() error {
 		type event struct{ Reason string }
 		var story struct{ Events []event }

@@ -10,6 +10,14 @@ import (
 // theirs until the reason changes, or a long queue would rewrite itself all day.
 const refreshedPerClass = 8
 
+// nameFor names a job in a message on another's Ticket, whose readers may have no rights in its namespace.
+func (job *jobState) nameFor(reader *jobState) string {
+	if job.namespace == reader.namespace {
+		return "job " + job.name()
+	}
+	return "a job of another namespace in queue " + job.ticket.Queue()
+}
+
 // tell puts an outcome's reason on a job's Ticket, and reports whether the message is up to date too.
 func (c *cycle) tell(job *jobState, class *classState, o *outcome) (current bool) {
 	if o.reason == "" {

@@ -148,7 +148,7 @@ func admitOn(assignments []placement.Assignment) *outcome {
 
 func (p *planner) noFit(misfit *fitError) *outcome {
 	if kept := p.cycle.reservations; len(kept) > 0 {
-		misfit.remark("room is kept for job %s, %s", kept[0].job.name(), kept[0].why)
+		misfit.remark("room is kept for %s, %s", kept[0].job.nameFor(p.job), kept[0].why)
 	}
 	return misfit.outcome()
 }

@@ -73,7 +73,7 @@ func TestPage(t *testing.T) {
 	run("finds one of 5,000 nodes by keyboard", func(b *browser) {
 		b.tabTo("unhealthy")
 		b.press(enter)
-		b.shows("nodes", "node-4321 ! ! ! ! ! ! ! ! Unhealthy "+markup)
+		b.shows("nodes", "! ! ! ! ! ! ! ! node-4321 Unhealthy "+markup)
 		b.open(server.URL)
 		b.shows("nodes", "1–200 of 5,000")
 		b.tabTo("Next")
@@ -81,7 +81,7 @@ func TestPage(t *testing.T) {
 		b.shows("nodes", "401–600 of 5,000", "node-0400")
 		b.evaluate("document.getElementById('filter').focus()")
 		b.press("4999")
-		b.shows("nodes", "1 node node-4999")
+		b.shows("nodes", "1 node R R R R Ro Ro node-4999")
 	})
 	run("opens a job's story, and keeps the focus through an update", func(b *browser) {
 		b.tabTo("job/train")

@@ -61,8 +61,8 @@ function gpuGroup(view, node, group, asOneCell) {
 function nodeRow(view, node) {
   const crowded = sum(node.gpus, group => group.count) > mostCells;
   return h('li', {class: 'node'},
-    h('span', {class: 'name', title: node.name}, node.name),
     h('span', {class: 'gpus'}, node.gpus.length > 0 ? node.gpus.map(group => gpuGroup(view, node, group, crowded)) : quiet('no GPUs seen')),
+    h('span', {class: 'name'}, node.name),
     node.state !== 'Usable' && h('span', {class: 'cause'}, h('b', {}, node.state), ' ', node.cause));
 }
 
