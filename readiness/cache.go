@@ -1,13 +1,18 @@
 package readiness
 
 import (
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/lean"
 	"github.com/gpugate/gpugate/readiness/internal/decide"
 )
 
@@ -19,21 +24,26 @@ func newCache(mgr manager.Manager) (cache.Cache, error) {
 		Scheme:                       mgr.GetScheme(),
 		Mapper:                       mgr.GetRESTMapper(),
 		DefaultUnsafeDisableDeepCopy: new(true),
-		DefaultTransform: func(object any) (any, error) {
-			switch object := object.(type) {
-			case *corev1.Node:
-				return trimNode(object), nil
-			case *resourcev1.ResourceSlice:
-				return decide.CompactSlice(object), nil
-			default:
-				return object, nil
-			}
+		DefaultTransform:             trim,
+		NewInformer: func(source toolscache.ListerWatcher, example runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+			return toolscache.NewSharedIndexInformer(lean.Lists(toolscache.ToListerWatcherWithContext(source), trim), example, resync, indexers)
 		},
 	})
 	if err != nil {
 		return nil, err
 	}
 	return c, mgr.Add(c)
+}
+
+func trim(object any) (any, error) {
+	switch object := object.(type) {
+	case *corev1.Node:
+		return trimNode(object), nil
+	case *resourcev1.ResourceSlice:
+		return decide.CompactSlice(object), nil
+	default:
+		return object, nil
+	}
 }
 
 var readAnnotations = append([]string{v1alpha1.AnnotationIgnoreHealth, v1alpha1.AnnotationGPUReport}, decide.NodeAnnotations...)

@@ -8,6 +8,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
+
+	"github.com/gpugate/gpugate/internal/lean"
 )
 
 // Source is the part of a typed or dynamic client that a watch needs.
@@ -22,7 +24,7 @@ type Options struct {
 	Example runtime.Object
 	// Labels and Fields are selectors.
 	Labels, Fields string
-	// Transform may shrink or replace an object before it is kept.
+	// Transform may shrink or replace an object before it is kept. It must take its own results.
 	Transform cache.TransformFunc
 	// Set and Delete are called one at a time, in order.
 	Set, Delete func(obj any)
@@ -37,18 +39,14 @@ func Start[List runtime.Object](ctx context.Context, source Source[List], o Opti
 		return options
 	}
 	_, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: &cache.ListWatch{
+		ListerWatcher: lean.Lists(&cache.ListWatch{
 			ListWithContextFunc: func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-				// "0" allows a stale answer, which could miss the last leader's writes.
-				if options.ResourceVersion == "0" {
-					options.ResourceVersion = ""
-				}
 				return source.List(ctx, narrow(options))
 			},
 			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (apiwatch.Interface, error) {
 				return source.Watch(ctx, narrow(options))
 			},
-		},
+		}, o.Transform),
 		ObjectType: o.Example,
 		Transform:  o.Transform,
 		Handler: cache.ResourceEventHandlerFuncs{
