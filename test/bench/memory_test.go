@@ -30,7 +30,7 @@ func BenchmarkMemory(b *testing.B) {
 		r.inParallel(from, to, r.populate)
 		for _, role := range []string{"first", "second"} {
 			start()
-			r.waitForAdmitted(to)
+			r.waitForJobs(to, to)
 			cpu, memory := r.usage()
 			b.Logf("%d nodes, %s controller: %.0f MiB, %.1f CPU-seconds", to, role, memory, cpu)
 			highest = max(highest, memory)
@@ -43,8 +43,8 @@ func BenchmarkMemory(b *testing.B) {
 	figure{what, "%.0f MiB", large, small, "under 1 GiB, at most 10", large < 1024 && large <= 10*small}.add(b)
 }
 
-// waitForAdmitted waits until the controller has loaded the cluster and has nothing left to do.
-func (r *rig) waitForAdmitted(jobs int) {
+// waitForJobs waits until the controller has loaded the cluster and has nothing left to do.
+func (r *rig) waitForJobs(admitted, waiting int) {
 	testenv.Eventually(r.b, func() error {
 		r.waitUntilIdle()
 		if !strings.Contains(r.running.Log(), "Loaded the cluster") {
@@ -53,7 +53,7 @@ func (r *rig) waitForAdmitted(jobs int) {
 		queue := &v1alpha1.Queue{}
 		queue.Name = "bench"
 		r.Get(queue)
-		return testenv.Equal("admitted and pending jobs", []int{int(queue.Status.Admitted), int(queue.Status.Pending)}, []int{jobs, jobs})
+		return testenv.Equal("admitted and pending jobs", []int{int(queue.Status.Admitted), int(queue.Status.Pending)}, []int{admitted, waiting})
 	})
 }
 

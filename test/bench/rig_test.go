@@ -110,10 +110,11 @@ func (r *rig) waitUntilIdle() {
 	r.b.Fatal("the controller never came to rest")
 }
 
-// writes are the controller's write requests, failed ones included and dry runs left out.
+// writes are the controller's write requests, failed ones included. Dry runs are counted apart.
 type writes struct {
 	byResource map[string]int
 	total      int
+	dryRuns    int
 	last       time.Time
 }
 
@@ -133,9 +134,12 @@ func (r *rig) writes() writes {
 		} else if err != nil {
 			r.b.Fatal(err)
 		}
-		if !strings.Contains(event.RequestURI, "dryRun=") {
-			w.byResource[event.ObjectRef.Resource]++
-			w.total, w.last = w.total+1, event.StageTimestamp
+		if strings.Contains(event.RequestURI, "dryRun=") {
+			w.dryRuns++
+			continue
 		}
+		w.byResource[event.ObjectRef.Resource]++
+		w.total++
+		w.last = event.StageTimestamp
 	}
 }
