@@ -117,6 +117,9 @@ func drive(ctx context.Context, e *engine.Engine) error {
 func settle(ctx context.Context, e *engine.Engine, now time.Time, admitted sets.Set[types.UID]) (next time.Time, err error) {
 	for range mostDecisions {
 		out := e.Decide(ctx, now)
+		if out.Panics > 0 {
+			return time.Time{}, errors.New("planning a job panicked: see the log")
+		}
 		if out.Ready {
 			e.Report()
 		}
