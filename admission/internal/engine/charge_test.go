@@ -5,6 +5,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/gpugate/gpugate/admission/internal/jobs"
@@ -77,4 +78,24 @@ func TestARunningJobThatCannotMakeItsPodsGivesBackItsQuota(t *testing.T) {
 		w.expectMessage("job", cause)
 		equal(t, "used", w.used("default"), 0)
 	}
+}
+
+func TestAnAssignmentIsKeptWhenAPodsClaimIsSeenToGoBeforeThePod(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.addNodes(8, nil, "a")
+	w.submit("job", 8)
+	w.settle()
+	w.submit("next", 8)
+	w.expect(noFit, "next")
+
+	pod := w.pods[0]
+	freed := pod.claim.DeepCopy()
+	freed.Status = resourcev1.ResourceClaimStatus{}
+	w.set(freed)
+	w.decideAndWrite()
+	equal(t, "the next job", w.reasons()["next"], noFit)
+
+	w.removePod(pod)
+	w.expect(noFit, "next")
+	equal(t, "nodes", w.nodesOf("job"), []string{"a"})
 }

@@ -48,9 +48,12 @@ func (e *Engine) observe(obj runtime.Object, exists bool) {
 	case *corev1.Node:
 		s.failures.observeNode(obj, exists)
 	case *resourcev1.ResourceClaim:
-		// The pods that use the claim may have settled with it.
-		for _, consumer := range obj.Status.ReservedFor {
-			s.jobs.resync(s.jobs.byPod[consumer.UID])
+		// The pods that use the claim may have settled with it, and those that did may have lost it.
+		for _, consumer := range slices.Concat(obj.Status.ReservedFor, s.observed.cluster.ConsumersOf(obj)) {
+			if job := s.jobs.byPod[consumer.UID]; job != nil {
+				job.pods[consumer.UID].usage = nil
+				s.jobs.resync(job)
+			}
 			e.kueue.workloads.resyncOwnerOf(consumer.UID)
 		}
 	}

@@ -100,8 +100,10 @@ func TestRandomHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := newModel(t, rapidDice(t))
 		actions := map[string]func(*rapid.T){"": func(*rapid.T) { m.takeSomeSteps() }}
-		for name, action := range m.actions() {
-			actions[name] = func(*rapid.T) { action() }
+		for _, some := range []map[string]func(){m.actions(), m.podActions()} {
+			for name, action := range some {
+				actions[name] = func(*rapid.T) { action() }
+			}
 		}
 		t.Repeat(actions)
 		m.checkAtRest()

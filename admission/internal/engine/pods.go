@@ -26,7 +26,7 @@ type trackedPod struct {
 
 // podHistory is what one version of a pod passes on to the next.
 type podHistory struct {
-	// settled is true once the cluster's table counts the pod and its claims as load.
+	// settled is true while the cluster's table counts the pod and its claims as load.
 	settled bool
 	// nodeLabels are the last that its node had.
 	nodeLabels map[string]string
@@ -96,8 +96,10 @@ func (job *jobState) priceLivePods(observed *observed) {
 		if pod.usage != nil {
 			continue
 		}
-		if usage, settled := observed.cluster.Settled(pod.Pod); settled {
-			pod.settled = true
+		// A pod's claims may be seen to go before it is seen to end, and its assignment must then hold the devices.
+		usage, settled := observed.cluster.Settled(pod.Pod)
+		pod.settled = settled
+		if settled {
 			pod.usage = &usage
 		}
 	}

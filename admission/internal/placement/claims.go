@@ -140,6 +140,14 @@ func (c *Cluster) touchClaim(claim *claimEntry) {
 	}
 }
 
+// ConsumersOf returns whom a claim was reserved for when it was last set.
+func (c *Cluster) ConsumersOf(claim *resourcev1.ResourceClaim) []resourcev1.ResourceClaimConsumerReference {
+	if entry := c.claims[keyOf(claim)]; entry != nil {
+		return entry.object.Status.ReservedFor
+	}
+	return nil
+}
+
 // HasAbandonedClaims reports whether some claim is still allocated although its
 // pods have all ended or are gone. Kubernetes is about to free such a claim.
 func (c *Cluster) HasAbandonedClaims() bool { return len(c.abandoned) > 0 }
