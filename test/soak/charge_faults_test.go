@@ -86,6 +86,9 @@ func (s *soak) resizePod() {
 	if pod == nil {
 		return
 	}
+	// A kubelet shows that it can resize by reporting resources, which the simulated one does not.
+	canResize := client.RawPatch(types.JSONPatchType, []byte(`[{"op":"add","path":"/status/containerStatuses/0/resources","value":{}}]`))
+	s.must(client.IgnoreNotFound(s.Client.Status().Patch(s.t.Context(), pod, canResize)))
 	patch := fmt.Appendf(nil, `{"spec":{"containers":[{"name":"main","resources":{"requests":{"cpu":"%dm"}}}]}}`, milliCPUOf(pod)+100)
 	s.must(client.IgnoreNotFound(s.Client.SubResource("resize").Patch(s.t.Context(), pod, client.RawPatch(types.StrategicMergePatchType, patch))))
 }

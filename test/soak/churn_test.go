@@ -149,6 +149,8 @@ func (ch *churn) nextJob(mayBeEndless bool) *batchv1.Job {
 	if runFor := time.Duration(200+random.IntN(2500)) * time.Millisecond; mayBeEndless && shape.pods*shape.gpus <= 4 && random.IntN(3) == 0 {
 		job.Labels[endlessLabel] = "true"
 		job.Spec.Template.Labels[endlessLabel] = "true"
+		// Kubernetes 1.34 resizes no container that names a claim. The pod's claims are allocated all the same.
+		job.Spec.Template.Spec.Containers[0].Resources.Claims = nil
 	} else {
 		fixture.RunFor(runFor)(job)
 	}
