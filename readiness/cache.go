@@ -56,7 +56,7 @@ func trimNode(node *corev1.Node) *corev1.Node {
 			ResourceVersion:   node.ResourceVersion,
 			CreationTimestamp: node.CreationTimestamp,
 			DeletionTimestamp: node.DeletionTimestamp,
-			Labels:            node.Labels,
+			Labels:            lean.Labels(node.Labels),
 		},
 		Spec: corev1.NodeSpec{Taints: node.Spec.Taints},
 		Status: corev1.NodeStatus{

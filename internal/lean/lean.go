@@ -3,6 +3,7 @@ package lean
 
 import (
 	"context"
+	"unique"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
@@ -10,6 +11,18 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 )
+
+// Labels returns a copy of the labels that shares its strings with those of other objects.
+func Labels(labels map[string]string) map[string]string {
+	if len(labels) == 0 {
+		return labels
+	}
+	result := make(map[string]string, len(labels))
+	for key, value := range labels {
+		result[unique.Make(key).Value()] = unique.Make(value).Value()
+	}
+	return result
+}
 
 // Lists returns a source for an informer that lists in pages, and transforms each page as it
 // comes. Where the API server streams no lists, as on Kubernetes 1.34, an informer would hold

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/lean"
 )
 
 // Strip drops, in place, what placement never reads from an object that
@@ -95,23 +95,11 @@ func strippedVolumeClaimSpec(spec *corev1.PersistentVolumeClaimSpec) corev1.Pers
 
 func stripMeta(meta *metav1.ObjectMeta) {
 	meta.ManagedFields = nil
-	meta.Labels = interned(meta.Labels)
+	meta.Labels = lean.Labels(meta.Labels)
 	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool { return !KeepsAnnotation(key) })
 	if len(meta.Annotations) == 0 {
 		meta.Annotations = nil
 	}
-}
-
-// interned returns a copy of the labels that shares its strings with those of other objects.
-func interned(labels map[string]string) map[string]string {
-	if len(labels) == 0 {
-		return labels
-	}
-	result := make(map[string]string, len(labels))
-	for key, value := range labels {
-		result[unique.Make(key).Value()] = unique.Make(value).Value()
-	}
-	return result
 }
 
 func stripPod(pod *corev1.Pod) {
