@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpugate/gpugate/deploy"
 	"github.com/gpugate/gpugate/internal/manifest"
+	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
 func render(kubeVersion, values string) ([]byte, error) {
@@ -167,16 +168,26 @@ func TestValuesStayText(t *testing.T) {
 
 // Helm keeps a null that overrides no default, and an upgrade with --reuse-values has no new default.
 func TestControllerNeedsNoOptionalValue(t *testing.T) {
-	stream, err := render("1.37", `
-controller: {maxUnavailable: null, tolerations: null}
-readiness: {defaultRule: {spec: {unhealthyTaint: null}}}
-`)
-	rendered := objects(t, stream, err)
-	budget, _, _ := unstructured.NestedString(rendered["PodDisruptionBudget/gpugate"], "spec", "maxUnavailable")
-	tolerations, _, _ := unstructured.NestedSlice(rendered["Deployment/gpugate"], "spec", "template", "spec", "tolerations")
-	if budget != "100%" || len(tolerations) != 2 {
-		t.Errorf("got maxUnavailable %q and the tolerations %v, want 100%% and two", budget, tolerations)
+	want := []any{
+		map[string]any{"key": nodestate.DefaultStartupTaintKey, "operator": "Exists"},
+		map[string]any{"key": nodestate.DefaultUnhealthyTaintKey, "operator": "Exists"},
 	}
+	for _, values := range nullValues {
+		stream, err := render("1.37", values)
+		rendered := objects(t, stream, err)
+		budget, _, _ := unstructured.NestedString(rendered["PodDisruptionBudget/gpugate"], "spec", "maxUnavailable")
+		tolerations, _, _ := unstructured.NestedSlice(rendered["Deployment/gpugate"], "spec", "template", "spec", "tolerations")
+		if budget != "100%" || !cmp.Equal(tolerations, want) {
+			t.Errorf("%s: got maxUnavailable %q and the tolerations %v, want 100%% and %v", values, budget, tolerations, want)
+		}
+	}
+}
+
+var nullValues = []string{
+	"controller: {maxUnavailable: null, tolerations: null}",
+	"readiness: {defaultRule: {create: false, spec: {unhealthyTaint: null}}}",
+	// A toleration with no key would tolerate every taint.
+	`readiness: {defaultRule: {create: false, spec: {taint: {key: ""}, unhealthyTaint: {key: null}}}}`,
 }
 
 func TestSameAsHelm(t *testing.T) {
@@ -190,7 +201,7 @@ func TestSameAsHelm(t *testing.T) {
 		return cmd.CombinedOutput()
 	}
 
-	cases := []string{"", unusualValues, severalDocuments}
+	cases := append([]string{"", unusualValues, severalDocuments}, nullValues...)
 	for _, pattern := range []string{"values/*.yaml", "nodepools/*/values.yaml"} {
 		files, _ := filepath.Glob("../examples/" + pattern)
 		if len(files) == 0 {

@@ -6,8 +6,8 @@
 {{- $tolerations := .Values.controller.tolerations | default list }}
 {{- if .Values.readiness.enabled }}
 {{- $rule := .Values.readiness.defaultRule.spec | default dict }}
-{{- $startup := dig "key" "readiness.k8s.io/nvidia-gpu-not-ready" ($rule.taint | default dict) }}
-{{- $unhealthy := dig "key" "status-taint.cluster-autoscaler.kubernetes.io/gpu-unhealthy" ($rule.unhealthyTaint | default dict) }}
+{{- $startup := ($rule.taint | default dict).key | default "readiness.k8s.io/nvidia-gpu-not-ready" }}
+{{- $unhealthy := ($rule.unhealthyTaint | default dict).key | default "status-taint.cluster-autoscaler.kubernetes.io/gpu-unhealthy" }}
 {{- $tolerations = concat $tolerations (list (dict "key" $startup "operator" "Exists") (dict "key" $unhealthy "operator" "Exists")) }}
 {{- end }}
 {{- $pod := dict "priorityClassName" .Values.controller.priorityClassName "tolerations" $tolerations }}
