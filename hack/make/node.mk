@@ -18,5 +18,6 @@ $(KUBELET)/bin/kubelet:
 	micromamba create --yes --quiet --prefix $(KUBELET) --override-channels --channel conda-forge \
 		kubernetes-node=1.34.3 runc=1.4.1 cni-plugins=1.3.0
 
+# Unoptimised, which compiles sooner.
 $(CONTAINERD)/ctr:
-	nice go -C tools/containerd build -buildvcs=false -tags no_btrfs,no_devmapper,no_zfs -ldflags '-s -w' -o $(CONTAINERD)/ tool
+	nice go -C tools/containerd build -buildvcs=false -tags no_btrfs,no_devmapper,no_zfs -gcflags 'all=-N -l -dwarf=false' -ldflags '-s -w' -o $(CONTAINERD)/ tool

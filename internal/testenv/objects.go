@@ -170,6 +170,21 @@ func (c *Cluster) Events(object client.Object) []corev1.Event {
 	return events.Items
 }
 
+// WaitForEvent waits for an event about the object with that reason, and with the text in its message.
+func (c *Cluster) WaitForEvent(object client.Object, reason, text string) {
+	c.t.Helper()
+	Eventually(c.t, func() error {
+		var seen []string
+		for _, event := range c.Events(object) {
+			if event.Reason == reason && strings.Contains(event.Message, text) {
+				return nil
+			}
+			seen = append(seen, event.Reason+": "+event.Message)
+		}
+		return fmt.Errorf("%s has no event %s with %q, only %q", object.GetName(), reason, text, seen)
+	})
+}
+
 // reportFailure logs the state of the cluster if the test has failed.
 func (c *Cluster) reportFailure() {
 	if err := c.Err(); err != nil {

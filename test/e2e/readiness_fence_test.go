@@ -150,7 +150,7 @@ func TestFencingKeepsSevenGPUsInService(t *testing.T) {
 
 			f.lose(2)
 			f.waitForFences("gpu-5")
-			f.waitForEvent(f.node, "GPUFenced", "000000000002")
+			f.WaitForEvent(f.node, "GPUFenced", "000000000002")
 			f.waitForStatus(v1alpha1.ReadinessRuleStatus{Nodes: 1, Failing: 1, Fenced: 1})
 			seven, eighth := fixture.Job("seven", fixture.GPUs(7)), fixture.Job("eighth", fixture.GPUs(1))
 			f.Create(seven)
@@ -175,6 +175,26 @@ func TestFencingKeepsSevenGPUsInService(t *testing.T) {
 			f.WaitForRunning(eighth, 1)
 			f.WaitForRunning(seven, 1)
 		})
+	}
+}
+
+func TestAJobMovesOffItsFencedGPU(t *testing.T) {
+	f := newFencedNode(t, true, standInNVML)
+	queue, job := fixture.Queue("default"), fixture.Job("train", fixture.GPUs(8))
+	queue.Spec.MoveOffUnhealthy = true
+	f.Create(fixture.DeviceClass(fixture.GPUClass), fixture.GPUTemplate(8), queue, job)
+	f.StartController()
+	pod := f.WaitForRunning(job, 1)[0]
+
+	f.lose(2)
+	f.WaitForEvent(job, v1alpha1.ReasonGPUFailed, "000000000002 at 0000:1c:00.0 on node a has failed (GPULost), and pod "+pod.Name+" has it as device gpu-5")
+	f.WaitForEvent(job, v1alpha1.ReasonUnhealthy, "moveOffUnhealthy")
+	f.WaitForReason(job, v1alpha1.ReasonNoFit)
+	f.lose()
+	f.WaitForRunning(job, 1)
+	f.Get(job)
+	if job.Status.Failed != 0 {
+		t.Errorf("the move counted %d failures", job.Status.Failed)
 	}
 }
 

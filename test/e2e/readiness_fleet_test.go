@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -13,7 +12,6 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/fixture"
@@ -94,20 +92,6 @@ func (f *readinessFleet) waitForStatus(want v1alpha1.ReadinessRuleStatus) {
 		f.Get(got)
 		f.rule, want.ObservedGeneration = got, got.Generation
 		return testenv.Equal("status", got.Status, want, cmpopts.IgnoreFields(want, "Conditions"))
-	})
-}
-
-func (f *readinessFleet) waitForEvent(object client.Object, reason, text string) {
-	f.t.Helper()
-	testenv.Eventually(f.t, func() error {
-		var seen []string
-		for _, event := range f.Events(object) {
-			if event.Reason == reason && strings.Contains(event.Message, text) {
-				return nil
-			}
-			seen = append(seen, event.Reason+": "+event.Message)
-		}
-		return fmt.Errorf("%s has no event %s with %q, only %q", object.GetName(), reason, text, seen)
 	})
 }
 

@@ -38,7 +38,7 @@ func TestReadinessTaintsAFailedNodeUntilItRecoversOrIsIgnored(t *testing.T) {
 	node := f.add("a", corev1.ConditionFalse)
 	f.start()
 	f.waitForTaints(node, "example.com/sick")
-	f.waitForEvent(node, "UnhealthyTaintAdded", "nvidia.com/GPUReady is False")
+	f.WaitForEvent(node, "UnhealthyTaintAdded", "nvidia.com/GPUReady is False")
 
 	began := time.Now()
 	f.report(node, corev1.ConditionTrue)
@@ -46,7 +46,7 @@ func TestReadinessTaintsAFailedNodeUntilItRecoversOrIsIgnored(t *testing.T) {
 	if took := time.Since(began); took < 2*time.Second {
 		t.Errorf("the taint came off after %s, before recoverAfter", took)
 	}
-	f.waitForEvent(node, "UnhealthyTaintRemoved", "recovered")
+	f.WaitForEvent(node, "UnhealthyTaintRemoved", "recovered")
 
 	f.report(node, corev1.ConditionFalse)
 	f.waitForTaints(node, "example.com/sick")
@@ -67,7 +67,7 @@ func TestReadinessKeepsToMaxUnhealthyAcrossARestartAndThenIsQuiet(t *testing.T) 
 		f.report(node, corev1.ConditionFalse)
 	}
 	f.waitForStatus(v1alpha1.ReadinessRuleStatus{Nodes: 11, Ready: 1, Unhealthy: 3, Failing: 7, HeldBack: 7})
-	f.waitForEvent(f.rule, v1alpha1.ReasonMaxUnhealthyReached, "20%")
+	f.WaitForEvent(f.rule, v1alpha1.ReasonMaxUnhealthyReached, "20%")
 	f.waitForMetric(7, "gpugate_readiness_held_back_nodes")
 	f.waitForHeldBack(7)
 	tainted := f.unhealthyNodes()
@@ -206,7 +206,7 @@ func TestReadinessExpiresTheWordOfDeadProbes(t *testing.T) {
 	f.waitForStatus(v1alpha1.ReadinessRuleStatus{Nodes: 3, Unhealthy: 1, Failing: 2, Stale: 3, HeldBack: 2})
 	f.waitForMetric(3, "gpugate_readiness_stale_nodes")
 	for _, node := range nodes {
-		f.waitForEvent(node, "ConditionStale", "nvidia.com/GPUReady has had no heartbeat")
+		f.WaitForEvent(node, "ConditionStale", "nvidia.com/GPUReady has had no heartbeat")
 		f.Get(node)
 		if slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }) {
 			t.Errorf("node %s has a taint that evicts: %v", node.Name, node.Spec.Taints)
@@ -238,7 +238,7 @@ func TestReadinessDoubtsATrueFromBeforeAReboot(t *testing.T) {
 		node.Status.Conditions[0].LastHeartbeatTime = metav1.Now()
 	})
 	f.waitForTaints(node, nodestate.DefaultUnhealthyTaintKey)
-	f.waitForEvent(node, "ConditionStale", "since the node rebooted")
+	f.WaitForEvent(node, "ConditionStale", "since the node rebooted")
 
 	f.report(node, corev1.ConditionTrue)
 	f.waitForTaints(node)

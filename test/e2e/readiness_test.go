@@ -34,7 +34,7 @@ func TestReadinessLiftsAnyStartupKeyInOneWrite(t *testing.T) {
 
 			f.report(node, corev1.ConditionTrue)
 			f.waitForTaints(node, "theirs")
-			f.waitForEvent(node, "StartupTaintLifted", key)
+			f.WaitForEvent(node, "StartupTaintLifted", key)
 			f.waitForMetric(1, "gpugate_readiness_startup_duration_seconds_count")
 			f.waitForMetric(1, "gpugate_readiness_nodes", `state="ready"`)
 			if err := testenv.Equal("annotations", node.Annotations, map[string]string{"theirs": "kept"}); err != nil {
@@ -109,7 +109,7 @@ func TestReadinessReportsAStoredRuleThatItCannotDecode(t *testing.T) {
 
 	f.start()
 	f.waitForTaints(f.add("a", corev1.ConditionTrue, fixture.StartupTaint))
-	f.waitForEvent(bad, v1alpha1.ReasonUndecodable, "spec.taint.timeAdded")
+	f.WaitForEvent(bad, v1alpha1.ReasonUndecodable, "spec.taint.timeAdded")
 	f.waitForMetric(1, "gpugate_readiness_rule_valid")
 }
 
@@ -150,7 +150,7 @@ func TestReadinessMarksAStuckNodeUntilItIsReady(t *testing.T) {
 	f.start()
 	node := f.add("a", corev1.ConditionFalse, fixture.StartupTaint)
 	f.waitForTaints(node, fixture.StartupTaint.Key, nodestate.DefaultUnhealthyTaintKey)
-	f.waitForEvent(node, "StartupTimeout", "nvidia.com/GPUReady is False (checked 100% of GPUs)")
+	f.WaitForEvent(node, "StartupTimeout", "nvidia.com/GPUReady is False (checked 100% of GPUs)")
 	f.waitForStatus(v1alpha1.ReadinessRuleStatus{Nodes: 1, Stuck: 1})
 	f.waitForMetric(1, "gpugate_readiness_nodes", `state="stuck"`)
 
@@ -171,7 +171,7 @@ func TestReadinessDeletesStuckNodesOneAtATime(t *testing.T) {
 	began := time.Now()
 	f.start()
 
-	f.waitForEvent(oldest, "StuckNodeDeleted", "nvidia.com/GPUReady is not reported")
+	f.WaitForEvent(oldest, "StuckNodeDeleted", "nvidia.com/GPUReady is not reported")
 	if err := f.Client.Get(t.Context(), client.ObjectKeyFromObject(oldest), oldest); !apierrors.IsNotFound(err) {
 		t.Errorf("reading the deleted node: got %v, want NotFound", err)
 	}
@@ -183,7 +183,7 @@ func TestReadinessDeletesStuckNodesOneAtATime(t *testing.T) {
 		}
 		return nil
 	})
-	f.waitForEvent(ignored, "StartupTimeout", "")
+	f.WaitForEvent(ignored, "StartupTimeout", "")
 	f.waitForTaints(ignored, fixture.StartupTaint.Key)
 }
 
@@ -196,9 +196,9 @@ func TestReadinessReportsFaultyRules(t *testing.T) {
 	node := f.add("a", corev1.ConditionTrue, fixture.StartupTaint)
 	f.start()
 
-	f.waitForEvent(f.rule, v1alpha1.ReasonTaintConflict, "rule rival")
-	f.waitForEvent(rival, v1alpha1.ReasonTaintConflict, "rule "+f.rule.Name)
-	f.waitForEvent(typo, v1alpha1.ReasonInvalidSelector, "not a key")
+	f.WaitForEvent(f.rule, v1alpha1.ReasonTaintConflict, "rule rival")
+	f.WaitForEvent(rival, v1alpha1.ReasonTaintConflict, "rule "+f.rule.Name)
+	f.WaitForEvent(typo, v1alpha1.ReasonInvalidSelector, "not a key")
 	f.waitForTaints(node, fixture.StartupTaint.Key)
 
 	f.Delete(rival)
@@ -231,7 +231,7 @@ spec: {policyName: pool-taints, validationActions: [Deny]}
 		return testenv.Equal("refused", apierrors.IsInvalid(f.Client.Update(t.Context(), guarded, client.DryRunAll)), true)
 	})
 	f.start()
-	f.waitForEvent(guarded, "WriteFailed", "the pool owns these taints")
+	f.WaitForEvent(guarded, "WriteFailed", "the pool owns these taints")
 	f.waitForTaints(f.add("other", corev1.ConditionTrue, fixture.StartupTaint))
 	f.waitForStatus(v1alpha1.ReadinessRuleStatus{Nodes: 2, Starting: 1, Ready: 1})
 

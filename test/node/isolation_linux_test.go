@@ -36,8 +36,17 @@ var kubeletSysctls = []string{
 	"vm/overcommit_memory", "vm/panic_on_oom", "kernel/panic", "kernel/panic_on_oops", "kernel/keys/root_maxkeys", "kernel/keys/root_maxbytes",
 }
 
+// refusal is the step of the node's isolation that the kernel did not allow, if any.
+var refusal error
+
+func isRefusal(err error) bool {
+	return errors.Is(err, os.ErrPermission) || errors.Is(err, syscall.EROFS) || errors.Is(err, errors.ErrUnsupported)
+}
+
 func whySkipped() string {
 	switch {
+	case refusal != nil:
+		return "the kernel does not let the node be isolated: " + refusal.Error()
 	case os.Getenv("CNI_PATH") == "" || os.Getenv("GPUGATE_TEST_NODE") == "":
 		return "`make test-node` runs this test"
 	case os.Geteuid() != 0:
@@ -63,7 +72,10 @@ func TestMain(m *testing.M) {
 	default:
 		err = fmt.Errorf("%s is set outside the node's namespaces", stageEnv)
 	}
-	if err != nil {
+	if isRefusal(err) {
+		refusal = err
+		m.Run()
+	} else if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
@@ -93,13 +105,20 @@ func supervise() error {
 		return err
 	}
 	const namespaces = unix.CLONE_NEWPID | unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC
-	if err = nextStage(ctx, namespaces, stageEnv+"=inside", dirEnv+"="+dir).Run(); err != nil {
-		err = fmt.Errorf("running the node in namespaces of its own: %w", err)
-	}
+	ran := nextStage(ctx, namespaces, stageEnv+"=inside", dirEnv+"="+dir).Run()
+	left := os.RemoveAll(dir)
 	for _, h := range hierarchies {
-		err = errors.Join(err, removeCgroup(filepath.Join(h.parent, filepath.Base(dir))))
+		left = errors.Join(left, removeCgroup(filepath.Join(h.parent, filepath.Base(dir))))
 	}
-	return errors.Join(err, os.RemoveAll(dir))
+	switch {
+	case left != nil:
+		// Not wrapped, so that it never passes for a refusal.
+		return errors.New("cleaning up after the node: " + left.Error())
+	case ran != nil:
+		return fmt.Errorf("running the node in namespaces of its own: %w", ran)
+	default:
+		return nil
+	}
 }
 
 // runInit makes the node's cgroups, runs the test with them as its root, and reaps orphans meanwhile.

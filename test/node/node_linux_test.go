@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/atomicfile"
 	"github.com/gpugate/gpugate/internal/fixture"
 	"github.com/gpugate/gpugate/internal/nodestate"
 	"github.com/gpugate/gpugate/internal/testenv"
@@ -68,22 +69,17 @@ func TestTheChartOnARealNode(t *testing.T) {
 	c.Create(later)
 	must(t, testenv.Equal("GPUs of the later job", gpusSeen(t, c, later), 8))
 
-	t.Log("A lost GPU taints the node, and the next job waits.")
+	t.Log("A lost GPU taints the node, the job that has it is told, and the next job waits.")
 	queue := fixture.Queue("default")
 	c.Update(queue, func() { queue.Spec.ScaleUp.Method = v1alpha1.ScaleUpNone })
-	healthy := read(t, stateFile)
-	must(t, os.WriteFile(stateFile, fmt.Appendf(nil, "%s0.lost=1\n", healthy), 0o600))
+	healthy, device := read(t, stateFile), firstDevice(c, &before)
+	must(t, atomicfile.Write(stateFile, fmt.Appendf(nil, "%s%s.lost=1\n", healthy, strings.TrimPrefix(device, "gpu-"))))
 	waitForTaints(t, c, nodestate.DefaultUnhealthyTaintKey)
+	c.WaitForEvent(holder, v1alpha1.ReasonGPUFailed, "(GPULost), and pod "+before.Name+" has it as device "+device)
 	last := fixture.Job("last", fixture.GPUs(8), runs("nvidia-smi"))
 	c.Create(last)
 	c.WaitForReason(last, v1alpha1.ReasonNoFit, "unhealthy")
-	c.Get(last)
-	must(t, testenv.Equal("the waiting job is suspended", *last.Spec.Suspend, true))
 	must(t, testenv.Equal("pods of the waiting job", len(c.Pods(last)), 0))
-
-	t.Log("That job runs once the GPU is back, so nothing else held it.")
-	must(t, os.WriteFile(stateFile, healthy, 0o600))
-	must(t, testenv.Equal("GPUs of the job that waited", gpusSeen(t, c, last), 8))
 
 	t.Log("None of this has cost a pod or restarted a container.")
 	must(t, testenv.Equal("the running pod", c.WaitForRunning(holder, 1)[0].UID, before.UID))
@@ -94,6 +90,15 @@ func TestTheChartOnARealNode(t *testing.T) {
 			must(t, testenv.Equal("restarts of pod "+pod.Name, container.RestartCount, 0))
 		}
 	}
+
+	t.Log("With moveOffUnhealthy the job is stopped. Once the GPU is back both jobs run, with no failure counted.")
+	c.Update(queue, func() { queue.Spec.MoveOffUnhealthy = true })
+	testenv.Eventually(t, func() error { return testenv.Equal("pods of the moved job", len(c.Pods(holder)), 0) })
+	must(t, atomicfile.Write(stateFile, healthy))
+	must(t, testenv.Equal("GPUs of the job that waited", gpusSeen(t, c, last), 8))
+	c.WaitForRunning(holder, 1)
+	c.Get(holder)
+	must(t, testenv.Equal("failures of the moved job", holder.Status.Failed, 0))
 
 	t.Log("doctor notices an uninstall.")
 	c.Delete(holder, last)
@@ -130,6 +135,13 @@ func gpusSeen(t *testing.T, c *testenv.Cluster, job *batchv1.Job) (count int) {
 		count += strings.Count(podLog(t, &pod), "SIMULATED_GPU_")
 	}
 	return count
+}
+
+// firstDevice names one of the devices of a running pod.
+func firstDevice(c *testenv.Cluster, pod *corev1.Pod) string {
+	claim := &resourcev1.ResourceClaim{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: *pod.Status.ResourceClaimStatuses[0].ResourceClaimName}}
+	c.Get(claim)
+	return claim.Status.Allocation.Devices.Results[0].Device
 }
 
 func runs(command ...string) fixture.JobOption {
