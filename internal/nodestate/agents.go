@@ -10,6 +10,13 @@ import (
 	"github.com/gpugate/gpugate/internal/autoscalers"
 )
 
+const unregisteredKey = "karpenter.sh/unregistered"
+
+// IsUnregistered reports whether Karpenter has yet to give a new node the taints of its NodePool.
+func IsUnregistered(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == unregisteredKey })
+}
+
 // wellKnownAgentKeys are taints that a new node has until the agent of that name has started on it.
 var wellKnownAgentKeys = []string{
 	"cni.istio.io/not-ready",
@@ -19,7 +26,7 @@ var wellKnownAgentKeys = []string{
 	"file.csi.azure.com/agent-not-ready",
 	"fsx.csi.aws.com/agent-not-ready",
 	"ignore-taint.cluster-autoscaler.kubernetes.io/cilium-agent-not-ready",
-	"karpenter.sh/unregistered",
+	unregisteredKey,
 	"node.cilium.io/agent-not-ready",
 	"node.cloudprovider.kubernetes.io/uninitialized",
 	"node.cluster.x-k8s.io/uninitialized",

@@ -15,6 +15,7 @@ import (
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/gpureport"
+	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
 // Input is the cluster at one moment. Decide changes none of it.
@@ -211,6 +212,8 @@ func (p *pass) judge(object *corev1.Node) *node {
 			v.history.hasRun = v.history.hasRun || ran
 			p.judgeStarting(v, taint)
 			starting = append(starting, v)
+		} else if nodestate.IsUnregistered(object) {
+			r.status.Starting++
 		} else {
 			p.judgeRunning(v)
 			if !ran {

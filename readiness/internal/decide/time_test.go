@@ -112,6 +112,15 @@ func TestDeletion(t *testing.T) {
 		expect(t, "deleted at first sight", doomed(c.settle(time.Hour)), "")
 		expect(t, "deleted", doomed(c.settle(90*time.Minute)), "n0")
 	})
+	t.Run("takes a node that Karpenter gave its taint late", func(t *testing.T) {
+		c := cluster{rules: one(deletesNodes), nodes: gpuNodes("n", 1, starting)}
+		taints := c.nodes[0].Spec.Taints
+		c.nodes[0].Spec.Taints = []corev1.Taint{{Key: "karpenter.sh/unregistered", Effect: corev1.TaintEffectNoExecute}}
+		c.pass(0)
+		c.nodes[0].Spec.Taints = taints
+		c.settle(time.Second)
+		expect(t, "deleted", doomed(c.settle(time.Hour)), "n0")
+	})
 	t.Run("spares a node that has run", func(t *testing.T) {
 		c := cluster{rules: one(deletesNodes), nodes: gpuNodes("n", 1, broken)}
 		c.pass(0)
