@@ -32,13 +32,16 @@ func checkAutoscalers(c *Cluster, _ time.Time) []Finding {
 		}
 	}
 	autoscalers := c.clusterAutoscalers()
-	var findings []Finding
+	findings := slices.Concat(c.growthFindings(), c.flagFindings())
+	if len(autoscalers) > 0 || c.autoscalers.HasStatus {
+		findings = append(findings, c.draOnlyFindings()...)
+	}
 	for _, key := range sets.List(startup) {
 		findings = append(findings, c.karpenterFindings(key)...)
 		if strings.HasPrefix(key, startupPrefix) || strings.HasPrefix(key, oldStartupPrefix) {
 			continue
 		}
-		if len(autoscalers) == 0 && c.autoscalerStatus {
+		if len(autoscalers) == 0 && c.autoscalers.HasStatus {
 			findings = append(findings, Finding{
 				Problem: fmt.Sprintf("The Cluster Autoscaler runs outside this cluster, where a managed one cannot be told of the startup taint %s. %s", key, overbuying),
 				Fix:     fmt.Sprintf("Use the key %sgpu in the ReadinessRule and the node pools. If you run it yourself with --startup-taint, pass --skip=autoscaler.", startupPrefix),
@@ -96,14 +99,13 @@ func (c *Cluster) clusterAutoscalers() map[string][]string {
 func (c *Cluster) karpenterFindings(key string) []Finding {
 	hasKey := func(taint corev1.Taint) bool { return taint.Key == key }
 	var findings []Finding
-	for _, pool := range c.karpenterPools {
-		spec := pool.Spec.Template.Spec
-		undeclared := !slices.ContainsFunc(spec.StartupTaints, hasKey) && slices.ContainsFunc(c.nodes.Items, func(node corev1.Node) bool {
-			return node.Labels["karpenter.sh/nodepool"] == pool.Metadata.Name && slices.ContainsFunc(node.Spec.Taints, hasKey)
+	for _, pool := range c.autoscalers.NodePools {
+		undeclared := !slices.ContainsFunc(pool.StartupTaints, hasKey) && slices.ContainsFunc(c.nodes.Items, func(node corev1.Node) bool {
+			return node.Labels["karpenter.sh/nodepool"] == pool.Name && slices.ContainsFunc(node.Spec.Taints, hasKey)
 		})
-		if undeclared || slices.ContainsFunc(spec.Taints, hasKey) {
+		if undeclared || slices.ContainsFunc(pool.Taints, hasKey) {
 			findings = append(findings, Finding{
-				Problem: fmt.Sprintf("Karpenter's NodePool %s is not told that the taint %s goes away, so it misjudges what a new node can run.", pool.Metadata.Name, key),
+				Problem: fmt.Sprintf("Karpenter's NodePool %s is not told that the taint %s goes away, so it misjudges what a new node can run.", pool.Name, key),
 				Fix:     "List the taint under spec.template.spec.startupTaints, and not under taints.",
 			})
 		}

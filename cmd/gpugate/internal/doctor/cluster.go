@@ -17,6 +17,7 @@ import (
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/cmd/gpugate/internal/kube"
+	"github.com/gpugate/gpugate/internal/autoscalers"
 	"github.com/gpugate/gpugate/internal/nodestate"
 	"github.com/gpugate/gpugate/internal/stored"
 )
@@ -49,24 +50,8 @@ type Cluster struct {
 	mutatingPolicies   admissionv1.MutatingAdmissionPolicyList
 	mutatingBindings   admissionv1.MutatingAdmissionPolicyBindingList
 
-	// autoscalerStatus is true if a Cluster Autoscaler has left its ConfigMap,
-	// which is all that shows of one that the cloud runs.
-	autoscalerStatus bool
-	karpenterPools   []karpenterPool
-}
-
-type karpenterPool struct {
-	Metadata struct {
-		Name string `json:"name"`
-	} `json:"metadata"`
-	Spec struct {
-		Template struct {
-			Spec struct {
-				Taints        []corev1.Taint `json:"taints"`
-				StartupTaints []corev1.Taint `json:"startupTaints"`
-			} `json:"spec"`
-		} `json:"template"`
-	} `json:"spec"`
+	// autoscalers is all that shows of one that the cloud runs.
+	autoscalers autoscalers.State
 }
 
 // Read fetches a Cluster. What it may not read is an error, since a check on
@@ -106,12 +91,7 @@ func Read(ctx context.Context, reader client.Reader, controllerNamespace string)
 	for _, rule := range append(rules.Items, upstream...) {
 		c.rules = append(c.rules, &rule)
 	}
-	if c.karpenterPools, err = listForeign[karpenterPool](ctx, reader, "karpenter.sh/v1", "NodePool"); err != nil {
-		return nil, err
-	}
-	err = reader.Get(ctx, client.ObjectKey{Namespace: "kube-system", Name: "cluster-autoscaler-status"}, &corev1.ConfigMap{})
-	c.autoscalerStatus = err == nil
-	if client.IgnoreNotFound(err) != nil {
+	if err := c.autoscalers.Read(ctx, reader); err != nil {
 		return nil, err
 	}
 	c.lease, err = kube.Lease(ctx, reader, controllerNamespace)
@@ -135,9 +115,17 @@ func listForeign[T any](ctx context.Context, reader client.Reader, apiVersion, k
 	return objects, nil
 }
 
+func (c *Cluster) gpuPools() []*v1alpha1.GPUPool {
+	pools := make([]*v1alpha1.GPUPool, len(c.pools.Items))
+	for i := range pools {
+		pools[i] = &c.pools.Items[i]
+	}
+	return pools
+}
+
 // nodesWhere returns the nodes that match and are not on their way out.
 func (c *Cluster) nodesWhere(match func(*corev1.Node, nodestate.State) bool) []*corev1.Node {
-	classifier := nodestate.NewClassifier(c.rules)
+	classifier := nodestate.NewClassifier(c.rules).WithPools(c.gpuPools(), c.autoscalers.NodePools)
 	var nodes []*corev1.Node
 	for i := range c.nodes.Items {
 		node := &c.nodes.Items[i]

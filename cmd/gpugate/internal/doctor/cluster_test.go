@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/autoscalers"
 	"github.com/gpugate/gpugate/internal/fixture"
 )
 
@@ -28,7 +29,7 @@ func running(image string, command ...string) corev1.PodTemplateSpec {
 
 // healthy returns a cluster that uses every feature, with no mistake.
 func healthy() *Cluster {
-	c := &Cluster{controllerNamespace: "system", canMutate: true, autoscalerStatus: true, rules: []*v1alpha1.ReadinessRule{fixture.ReadinessRule()}}
+	c := &Cluster{controllerNamespace: "system", canMutate: true, autoscalers: autoscalers.State{HasStatus: true}, rules: []*v1alpha1.ReadinessRule{fixture.ReadinessRule()}}
 	c.lease = &coordinationv1.Lease{ObjectMeta: named("gpugate"), Spec: coordinationv1.LeaseSpec{HolderIdentity: new("a"), RenewTime: new(metav1.NewMicroTime(now))}}
 	c.queues.Items = []v1alpha1.Queue{*fixture.Queue("research", fixture.MaxGPUs(8)), *fixture.Queue("unlimited")}
 	c.classes.Items = []resourcev1.DeviceClass{*fixture.DeviceClass(fixture.GPUClass), *fixture.DeviceClass("compute-domain-default-channel.nvidia.com")}
@@ -108,9 +109,7 @@ func (c *Cluster) addWriter(manager string, age time.Duration) {
 }
 
 func (c *Cluster) addKarpenterPool(taints, startupTaints []corev1.Taint) {
-	var pool karpenterPool
-	pool.Metadata.Name, pool.Spec.Template.Spec.Taints, pool.Spec.Template.Spec.StartupTaints = "gpus", taints, startupTaints
-	c.karpenterPools = append(c.karpenterPools, pool)
+	c.autoscalers.NodePools = append(c.autoscalers.NodePools, &autoscalers.NodePool{Name: "gpus", Taints: taints, StartupTaints: startupTaints})
 	c.addNode(fixture.Node{Name: "k", GPUs: 8, Labels: map[string]string{"karpenter.sh/nodepool": "gpus"}, Taints: []corev1.Taint{fixture.StartupTaint}})
 }
 

@@ -12,6 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/autoscalers"
 	"github.com/gpugate/gpugate/internal/fixture"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
@@ -64,6 +65,32 @@ func TestEachMistakeGivesOneFinding(t *testing.T) {
 		{"autoscaler", "runs outside this cluster", func(c *Cluster) { c.deployments.Items = nil }},
 		{"autoscaler", "--status-taint=example.com/bad", func(c *Cluster) { c.rules[0].Spec.UnhealthyTaint = &corev1.Taint{Key: "example.com/bad"} }},
 		{"autoscaler", "NodePool gpus is not told", func(c *Cluster) { c.addKarpenterPool(nil, nil) }},
+		{"autoscaler", "has spec.autoscaler: ClusterAutoscaler, but Karpenter", func(c *Cluster) {
+			c.pools.Items[0].Spec.Autoscaler = v1alpha1.ClusterAutoscaler
+			c.nodes.Items[0].Labels[autoscalers.LabelNodePool] = "h100"
+		}},
+		{"autoscaler", "has spec.autoscaler: Karpenter, but ClusterAutoscaler", func(c *Cluster) { c.pools.Items[0].Spec.Autoscaler = v1alpha1.Karpenter }},
+		{"autoscaler", "none of Karpenter's NodePools", func(c *Cluster) { c.nodes.Items[0].Labels[autoscalers.LabelNodePool] = "gone" }},
+		{"autoscaler", "which of the instance types of NodePool h100", func(c *Cluster) {
+			c.nodes.Items[0].Labels[autoscalers.LabelNodePool] = "h100"
+			c.autoscalers.NodePools = []*autoscalers.NodePool{{Name: "h100", Labels: map[string]string{"pool": "h100"}}}
+		}},
+		{"autoscaler", "maxNodes of 6, but node group eks-h100-4f2c has a maximum size of 4", func(c *Cluster) {
+			c.pools.Items[0].Spec.MaxNodes = new(int32(6))
+			c.autoscalers.NodeGroups = autoscalers.NodeGroups{{Name: "eks-h100-4f2c", Max: 4}}
+		}},
+		{"autoscaler", gkeDRALabel + "=true", func(c *Cluster) { c.nodes.Items[0].Labels["cloud.google.com/gke-accelerator"] = "nvidia-h100-80gb" }},
+		{"autoscaler", "new in 1.35", func(c *Cluster) {
+			c.setAutoscaler("--startup-taint="+fixture.StartupTaint.Key, "--max-node-startup-time=30m")
+			c.deployments.Items[0].Spec.Template.Spec.Containers[0].Image = "registry.k8s.io/autoscaling/cluster-autoscaler:v1.34.2"
+		}},
+		{"autoscaler", "ignores preferences", func(c *Cluster) {
+			template := running("example.com/karpenter/controller", "--preference-policy=Ignore")
+			c.deployments.Items = append(c.deployments.Items, appsv1.Deployment{ObjectMeta: named("karpenter"), Spec: appsv1.DeploymentSpec{Template: template}})
+		}},
+		{"queues", "admission.placeholders", func(c *Cluster) {
+			c.queues.Items[0].Status.Conditions = []metav1.Condition{{Type: v1alpha1.ConditionCanScaleUp, Status: "False", Reason: v1alpha1.ReasonPlaceholdersRefused}}
+		}},
 		{"autoscaler", "not under taints", func(c *Cluster) { c.addKarpenterPool(startupTaints, startupTaints) }},
 
 		{"tolerations", "system/gpugate-probe reports whether the GPUs work", func(c *Cluster) { c.daemonSets.Items[0].Spec.Template.Spec.Tolerations = nil }},
@@ -180,7 +207,7 @@ func TestSoundSetUpsGiveNone(t *testing.T) {
 			c.validatingPolicies.Items = c.validatingPolicies.Items[len(admissionPolicies):]
 		},
 		"before Kubernetes 1.36": func(c *Cluster) { c.canMutate, c.mutatingPolicies.Items = false, nil },
-		"no autoscaler":          func(c *Cluster) { c.deployments.Items, c.autoscalerStatus = nil, false },
+		"no autoscaler":          func(c *Cluster) { c.deployments.Items, c.autoscalers.HasStatus = nil, false },
 		"told by prefix":         func(c *Cluster) { c.setAutoscaler("--startup-taint-prefix", "readiness.k8s.io/") },
 		"told through a shell": func(c *Cluster) {
 			c.setAutoscaler("sh", "-c", `exec /ca --ignore-taint="`+fixture.StartupTaint.Key+`"`)

@@ -16,6 +16,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/gpureport"
 	"github.com/gpugate/gpugate/internal/nodestate"
 )
 
@@ -65,7 +66,7 @@ func (c *Cluster) selectorFindings(pool *v1alpha1.GPUPool, poolless []string) []
 			Problem: fmt.Sprintf("selects %s, which no node has, while these GPU nodes are in no pool: %s.", selector, some(poolless)),
 			Fix:     "If they are its nodes, correct spec.nodeSelector. If it is another pool, now at zero, give them a GPUPool of their own.",
 		})
-	case pool.Spec.Node == nil:
+	case pool.Spec.Node == nil && len(c.autoscalers.NodePoolsFor(pool.Spec.NodeSelector)) == 0:
 		findings = append(findings, Finding{
 			Problem: fmt.Sprintf("selects %s, which no node has, and its shape is not known. It cannot grow from zero.", selector),
 			Fix:     "Declare spec.node, or start one node so that the shape is learned.",
@@ -97,7 +98,7 @@ func (c *Cluster) shapeFindings(pool *v1alpha1.GPUPool, devices map[string]map[s
 	}
 	var unlike, first []string
 	for _, node := range c.nodesWhere(func(node *corev1.Node, state nodestate.State) bool {
-		return state == nodestate.Usable && inPool(pool, node)
+		return state == nodestate.Usable && inPool(pool, node) && len(gpureport.Fenced(node)) == 0
 	}) {
 		shape := pool.Spec.Node
 		if found := slices.Concat(nodeDifferences(shape, node), deviceDifferences(shape, devices[node.Name])); len(found) > 0 {

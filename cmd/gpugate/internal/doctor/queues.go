@@ -24,8 +24,11 @@ func checkQueues(c *Cluster, _ time.Time) []Finding {
 				continue // checkObjects has it
 			}
 			fix := fmt.Sprintf("Create what it names, or correct it with `kubectl edit queues.gpugate.dev %s`.", queue.Name)
-			if fault.Reason == v1alpha1.ReasonDisabled {
+			switch fault.Reason {
+			case v1alpha1.ReasonDisabled:
 				fix = "Turn that setting on, under admission in the chart's values."
+			case v1alpha1.ReasonPlaceholdersRefused:
+				fix = "Meet the policy with the chart's values under admission.placeholders, or exempt the pods labelled " + v1alpha1.LabelPlaceholder + " from it."
 			}
 			findings = append(findings, Finding{Problem: fmt.Sprintf("Queue %s has %s=False (%s): %s", queue.Name, fault.Type, fault.Reason, fault.Message), Fix: fix})
 		}
