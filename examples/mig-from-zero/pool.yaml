@@ -3,6 +3,10 @@
 #
 # Give the cloud's node pool the startup taint, and the labels pool=h100-mig and
 # nvidia.com/mig.config=all-1g.10gb. The probe keeps a node not ready until that layout exists.
+#
+# The DRA driver lists a node's GPUs only when its plugin starts, so it must restart after the cut. GPU Operator
+# v26.7 or later does that if the driver has the node selector in ../nvidia/dra-driver-values.yaml. Until the
+# slices agree with the layout, the ReadinessRule's requireDevices keeps the startup taint.
 apiVersion: gpugate.dev/v1alpha1
 kind: GPUPool
 metadata:

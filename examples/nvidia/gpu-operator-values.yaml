@@ -1,5 +1,6 @@
 # Values for NVIDIA's gpu-operator chart. What makes a GPU ready, or mends it, must run on nodes
 # with the startup or the unhealthy taint. Helm replaces lists, so the chart's own entries are repeated.
+# A NVIDIADriver that you write yourself does not inherit these: copy them to its spec.tolerations.
 daemonsets:
   tolerations:
   - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
