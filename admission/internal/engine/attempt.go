@@ -189,7 +189,7 @@ const refusalPatience = 30 * time.Second
 // isRefused reports whether the autoscaler cannot add the nodes that the job still
 // lacks, or has for some time declined to.
 func (p attemptPlanner) isRefused(plan *scaleUpPlan) bool {
-	if !p.job.ticket.IsAttempting(plan.source) || countNodes(plan.assignments, placement.New) == 0 {
+	if !p.job.ticket.IsAttempting(plan.source) || countNodes(plan.assignments, placement.New)+plan.unplanned == 0 {
 		return false
 	}
 	since, patience := p.answer().RefusedSince, min(refusalPatience, p.cycle.options.ScaleUpBackoff)

@@ -87,16 +87,33 @@ func TestAJobWithNoGPUPoolHeedsANodePoolsLimits(t *testing.T) {
 }
 
 func TestKarpentersRefusalMovesAJobWithinAMinute(t *testing.T) {
-	_, spot := karpentersPool("spot")
-	_, onDemand := karpentersPool("on-demand")
-	w := newWorld(t, buyingFrom("spot", "on-demand"), spot, onDemand, nodePool("spot", "", "large"), nodePool("on-demand", "", "large"))
-	w.submit("train", 8, pods(2))
-	w.autoscalerSays("spot", "FailedScheduling", "Failed to schedule pod, incompatible requirements, key pool, pool In [spot] not in pool In [on-demand]; "+
-		"did not tolerate taint (taint=team:NoSchedule); no instance type has the required offering; node limits have been exhausted for nodepool (NodePool=cpu)")
-	w.pass(2 * time.Second)
-	w.expectMessage("train", "the autoscaler said: no instance type has the required offering")
-	w.pass(30 * time.Second)
-	w.expectOrder(order{"large on-demand": 2})
+	declared := func(*v1alpha1.GPUPoolSpec) {}
+	tests := []struct {
+		name           string
+		spot, onDemand func(*v1alpha1.GPUPoolSpec)
+		want           int
+	}{
+		{"both shapes are known", declared, declared, 2},
+		{"only the first is", declared, noShape, 1},
+		{"neither is", noShape, noShape, 1},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			_, spot := karpentersPool("spot", test.spot)
+			_, onDemand := karpentersPool("on-demand", test.onDemand)
+			w := newWorld(t, buyingFrom("spot", "on-demand"), spot, onDemand, nodePool("spot", "", "large"), nodePool("on-demand", "", "large"))
+			w.submit("train", 8, pods(2))
+			w.autoscalerSays("spot", "FailedScheduling", "Failed to schedule pod, incompatible requirements, key pool, pool In [spot] not in pool In [on-demand]; "+
+				"did not tolerate taint (taint=team:NoSchedule); no instance type has the required offering; node limits have been exhausted for nodepool (NodePool=cpu)")
+			w.pass(2 * time.Second)
+			w.expectMessage("train", "the autoscaler said: no instance type has the required offering")
+			w.pass(30 * time.Second)
+			w.expectOrder(order{"large on-demand": test.want})
+			// The first pool's back-off ends while the second's nodes boot.
+			w.pass(5 * time.Minute)
+			w.expectOrder(order{"large on-demand": test.want})
+		})
+	}
 }
 
 func TestKarpentersNodeIsKeptUntilItsPodBinds(t *testing.T) {

@@ -13,7 +13,7 @@ func (p *scaleUpPlanner) learnShape() *outcome {
 	if p.scaleUpMethod() != v1alpha1.ScaleUpPlaceholders || p.refusal.overQuota {
 		return nil
 	}
-	for _, sc := range p.within {
+	for _, sc := range p.attemptFirst(p.within) {
 		pool := sc.pool
 		// Unless the queue names the pool, Cluster Autoscaler may know of a better one.
 		if pool == nil || pool.Shape != nil || sc.orUnpooled && pool.Autoscaler != v1alpha1.Karpenter || !p.hasClaimsFor(sc) {
@@ -32,12 +32,12 @@ func (p *scaleUpPlanner) learnShape() *outcome {
 		if _, isHeld := p.cycle.growth.held[pool.Name][node]; !isHeld {
 			plan.held = map[string]scaleup.Domain{node: {}}
 		}
-		if o := p.await(askAutoscaler, plan); o != nil {
-			progress := o.message
-			o.message = func() string {
-				return progress() + "; the pool's shape is learned from its first node, unless spec.node declares it"
-			}
+		o := p.await(askAutoscaler, plan)
+		if o != nil && o.action == askAutoscaler {
+			o.message = says(o.message() + "; the pool's shape is learned from its first node, unless spec.node declares it")
 			o.verdict = v1alpha1.VerdictMayGrow
+		}
+		if o != nil {
 			return o
 		}
 	}

@@ -18,7 +18,8 @@ import (
 // askAutoscaler serves a job that no pool of a known shape can: placeholders mirror
 // its pods, and the autoscaler works out the nodes. It returns nil if it cannot.
 func (p *scaleUpPlanner) askAutoscaler() *outcome {
-	if p.misfit.beyondQuota || p.refusal.poolRefused {
+	// With no pool to select, the autoscaler could grow the very one that may not grow.
+	if p.misfit.beyondQuota || p.refusal.poolRefused && len(p.queue.Spec.Pools) == 0 {
 		return nil
 	}
 	if o := p.learnShape(); o != nil {
@@ -69,7 +70,7 @@ func (p *scaleUpPlanner) askAutoscaler() *outcome {
 	plan.refusal = p.refusal
 
 	o := p.await(askAutoscaler, plan)
-	if o != nil && plan.unplanned > 0 {
+	if o != nil && o.action == askAutoscaler && plan.unplanned > 0 {
 		progress := o.message
 		o.message = func() string { return progress() + "; " + p.refusal.text() }
 		o.verdict = v1alpha1.VerdictMayGrow
@@ -118,7 +119,7 @@ func (p *scaleUpPlanner) scopeToMirror() (scope, bool) {
 	if len(p.queue.Spec.Pools) == 0 {
 		scopes = anyNode
 	}
-	for _, sc := range scopes {
+	for _, sc := range p.attemptFirst(scopes) {
 		if sc.pool != nil && sc.pool.Shape != nil {
 			continue
 		}
@@ -132,6 +133,14 @@ func (p *scaleUpPlanner) scopeToMirror() (scope, bool) {
 		p.noteFailure(failure)
 	}
 	return scope{}, false
+}
+
+// attemptFirst keeps a job at its pool when the back-off of an earlier one ends.
+func (p *scaleUpPlanner) attemptFirst(scopes []scope) []scope {
+	if i := slices.IndexFunc(scopes, func(sc scope) bool { return p.job.ticket.IsAttempting(sc.source()) }); i > 0 {
+		return slices.Concat(scopes[i:i+1], scopes[:i], scopes[i+1:])
+	}
+	return scopes
 }
 
 func (p *scaleUpPlanner) newMirror(sc scope) *scaleup.Mirror {

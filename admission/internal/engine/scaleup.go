@@ -62,16 +62,6 @@ func (p *scaleUpPlanner) growPool() *outcome {
 		message := fmt.Sprintf("node %s joined pool %s, but cannot run the job's pods: check the GPUPool's spec.node", node, plan.source.Pool)
 		return &outcome{action: failScaleUp, message: says(message)}
 	}
-	// A source that has failed the job before is no better bet than this one.
-	if p.attempt.isRefused(plan) && slices.ContainsFunc(options, func(other option) bool {
-		if other.source() == plan.source || other.failure != nil {
-			return false
-		}
-		instead := p.planAt(other, true, &fitError{})
-		return instead != nil && instead.shortage == ""
-	}) {
-		return p.attempt.fail("", plan.shortage)
-	}
 
 	switch p.scaleUpMethod() {
 	case v1alpha1.ScaleUpPlaceholders:
@@ -87,7 +77,25 @@ func (p *scaleUpPlanner) growPool() *outcome {
 	return o
 }
 
+// hasOtherSource reports whether the job could get its nodes elsewhere. A source that
+// has failed it before is no better bet.
+func (p *scaleUpPlanner) hasOtherSource(present ticket.Source) bool {
+	isUntried := func(source ticket.Source) bool { return source != present && p.job.ticket.FailureAt(source) == nil }
+	return slices.ContainsFunc(p.within, func(sc scope) bool {
+		return sc.pool != nil && sc.pool.Shape == nil && !sc.orUnpooled && isUntried(sc.source())
+	}) || slices.ContainsFunc(p.options(), func(other option) bool {
+		if !isUntried(other.source()) {
+			return false
+		}
+		plan := p.planAt(other, true, &fitError{})
+		return plan != nil && plan.shortage == ""
+	})
+}
+
 func (p *scaleUpPlanner) await(action action, plan *scaleUpPlan) *outcome {
+	if p.attempt.isRefused(plan) && p.hasOtherSource(plan.source) {
+		return p.attempt.fail("", plan.shortage)
+	}
 	o, remark := p.attempt.await(action, plan)
 	if o == nil {
 		p.refusal.remark("%s", remark)
@@ -112,10 +120,12 @@ func (p *scaleUpPlanner) options() []option {
 		for _, domain := range sc.pool.Domains(p.sameLabel(), read) {
 			o := option{scope: sc, domain: domain}
 			o.failure = p.job.ticket.FailureAt(o.source())
-			if p.isBackingOff(o.failure) {
+			switch {
+			case o.failure != nil && p.awaitsUnknownShape():
+			case p.isBackingOff(o.failure):
 				p.noteFailure(o.failure)
 				p.refusal.poolRefused = true
-			} else {
+			default:
 				options = append(options, o)
 			}
 		}
@@ -132,6 +142,13 @@ func (p *scaleUpPlanner) options() []option {
 	}
 	slices.SortStableFunc(options, func(a, b option) int { return cmp.Compare(failedAt(a), failedAt(b)) })
 	return options
+}
+
+// awaitsUnknownShape reports whether the job's attempt is at a pool that has no shape yet.
+func (p *scaleUpPlanner) awaitsUnknownShape() bool {
+	return slices.ContainsFunc(p.within, func(sc scope) bool {
+		return sc.pool != nil && sc.pool.Shape == nil && p.job.ticket.IsAttempting(sc.source())
+	})
 }
 
 func (p *scaleUpPlanner) labelsRead() (read []string) {
