@@ -21,6 +21,7 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/autoscalers"
 )
 
 // Question names a job and a cluster.
@@ -114,7 +115,9 @@ func (q *Question) readCluster(ctx context.Context, namespace string, saved *fil
 	if apierrors.IsForbidden(err) {
 		return append(q.Live.readable(ctx, &v1alpha1.TicketList{}, namespace), q.Live.readable(ctx, &v1alpha1.QueueList{}, "")...), err, nil
 	}
-	return objects, nil, err
+	// The answer is still of use to someone who may not read these.
+	scalers, _ := autoscalers.List(ctx, q.Live.Client)
+	return append(objects, scalers...), nil, err
 }
 
 func (q *Question) judge(ctx context.Context, answer *Answer, job *jobs.Job, cluster []runtime.Object, given *files) error {

@@ -49,7 +49,11 @@ func (o *objects) nodeJudge() nodeJudge {
 		rules = append(rules, &o.rules.Items[i])
 	}
 	slices.SortFunc(rules, func(a, b *v1alpha1.ReadinessRule) int { return cmp.Compare(a.Name, b.Name) })
-	return nodeJudge{rules, nodestate.NewClassifier(rules)}
+	var pools []*v1alpha1.GPUPool
+	for i := range o.pools.Items {
+		pools = append(pools, &o.pools.Items[i])
+	}
+	return nodeJudge{rules, nodestate.NewClassifier(rules).WithPools(pools, nil)}
 }
 
 func (j nodeJudge) describe(node *corev1.Node) Node {
@@ -112,7 +116,7 @@ func (j nodeJudge) cause(node *corev1.Node, state nodestate.State) string {
 	}
 	if len(causes) == 0 {
 		for _, taint := range node.Spec.Taints {
-			if j.classifier.IsStartupTaint(taint) || j.classifier.IsUnhealthyTaint(taint) {
+			if j.classifier.LiftsAtStartup(node, taint) || j.classifier.IsUnhealthyTaint(taint) {
 				causes = append(causes, "tainted "+taint.ToString())
 			}
 		}
