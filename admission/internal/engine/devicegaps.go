@@ -12,6 +12,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
+	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
@@ -75,6 +76,11 @@ func (g deviceGaps) closed(s search) search {
 		s.view.Restore(node, gap.missing)
 	}
 	return s
+}
+
+// willBeWhole reports whether a pool's node lacks only devices that are expected back.
+func (g deviceGaps) willBeWhole(member scaleup.Member) bool {
+	return g[member.Node.Name] != nil && member.IsInService()
 }
 
 // awaitDevices keeps a job waiting if it fits once the gaps are closed, or returns nil.

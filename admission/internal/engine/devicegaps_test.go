@@ -107,3 +107,31 @@ func TestADevicePluginThatRestartsIsWaitedFor(t *testing.T) {
 	w.pass(time.Minute)
 	w.expect(v1alpha1.ReasonScalingUp, "job")
 }
+
+func TestASpareNodeIsNotReplacedForAShortGap(t *testing.T) {
+	pool := gpuPool("h100", 4)
+	w := newWorld(t, buyingFrom("h100"), declare(pool, func(spec *v1alpha1.GPUPoolSpec) { spec.SpareNodes = 1 }))
+	w.join(pool, "a")
+	w.pass(time.Hour)
+	w.dropSlices("a")
+	w.pass(31 * time.Second)
+	w.expectOrder(order{})
+	w.pass(time.Minute)
+	w.expectOrder(order{"h100": 1})
+}
+
+func TestAGapBetweenAdmissionAndReleaseCostsNothing(t *testing.T) {
+	w := newWorld(t, buyingFrom("h100"))
+	pool := w.addPool("h100", 4)
+	w.join(pool.Pool, "a")
+	w.pass(time.Hour)
+	w.submit("job", 8, func(j *modelJob) { j.podLimit = new(0) })
+	w.expect(admitted, "job")
+	w.dropSlices("a")
+	w.edit("job", func(j *modelJob) { j.podLimit = nil })
+	w.pass(31 * time.Second)
+	w.join(pool.Pool, "a")
+	w.pass(10 * time.Minute)
+	equal(t, "nodes", w.nodesOf("job"), []string{"a"})
+	equal(t, "evictions and nodes bought", []int{w.evictions(), pool.bought}, []int{0, 0})
+}

@@ -131,7 +131,7 @@ func (c *cycle) holdSpareNodes(pool *scaleup.Pool, budget int) int {
 		case pool.IsBooting(member) && isArriving(node, bootGrace, c.now):
 			booting = append(booting, node.Name)
 			c.trigger.wakeAt(arrivesBy(node, bootGrace))
-		case member.IsWhole():
+		case member.IsWhole(), c.observed.gaps.willBeWhole(member):
 			ready = append(ready, node.Name)
 		}
 	}

@@ -95,9 +95,11 @@ func (i inventory) String() string {
 func IsFenced(node *corev1.Node) bool { return len(gpureport.Fenced(node)) > 0 }
 
 // IsWhole reports whether the node is ready, and shows no sign of a missing or failed GPU.
-func (m Member) IsWhole() bool {
-	return m.State == nodestate.Usable && !m.Node.Spec.Unschedulable && !m.inventory.lacksGPUs(m.Node.Labels) &&
-		!nodestate.IsHeldBack(m.Node) && !IsFenced(m.Node)
+func (m Member) IsWhole() bool { return m.IsInService() && !m.inventory.lacksGPUs(m.Node.Labels) }
+
+// IsInService is IsWhole, whatever devices the node offers.
+func (m Member) IsInService() bool {
+	return m.State == nodestate.Usable && !m.Node.Spec.Unschedulable && !nodestate.IsHeldBack(m.Node) && !IsFenced(m.Node)
 }
 
 // kindOfNode is the whole nodes that have one inventory.
