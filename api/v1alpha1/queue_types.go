@@ -376,6 +376,14 @@ type QueueStatus struct {
 	// +optional
 	History QueueHistory `json:"history,omitzero"`
 
+	// AvoidedNodes have failed several jobs in a row, the last of them in this
+	// queue. The jobs of every queue try them last.
+	// +listType=map
+	// +listMapKey=name
+	// +kubebuilder:validation:MaxItems=64
+	// +optional
+	AvoidedNodes []AvoidedNode `json:"avoidedNodes,omitempty"`
+
 	// Conditions are Valid and CanScaleUp.
 	// +listType=map
 	// +listMapKey=type
@@ -421,6 +429,18 @@ type RunTimes struct {
 	MeanSeconds int32 `json:"meanSeconds"`
 	// RMSSeconds is its root mean square.
 	RMSSeconds int32 `json:"rmsSeconds"`
+}
+
+// AvoidedNode is a node that is used only when no other has room.
+type AvoidedNode struct {
+	// Name is the node's name.
+	Name string `json:"name"`
+
+	// Message says what failed there.
+	Message string `json:"message"`
+
+	// Until is when the node is used as any other again, unless more jobs fail.
+	Until metav1.Time `json:"until"`
 }
 
 // QueueList is a list of Queues.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/gpugate/gpugate/admission/internal/engine"
+	"github.com/gpugate/gpugate/admission/internal/jobs"
+	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/fixture"
 )
@@ -135,8 +139,15 @@ func TestANodeThatFailsSeveralJobsIsTriedLast(t *testing.T) {
 	for _, phase := range []corev1.PodPhase{corev1.PodFailed, corev1.PodFailed, corev1.PodSucceeded, corev1.PodFailed, corev1.PodFailed, corev1.PodFailed} {
 		equal(t, "node", run(phase), "a")
 	}
-	equal(t, "next node", run(corev1.PodSucceeded), "b")
+	stored := queue("default")
+	stored.Status = w.status("default")
+	equal(t, "reported", stored.Status.AvoidedNodes[0].Name, "a")
+
+	w.set(stored)
+	w.restart()
+	equal(t, "node after a restart", run(corev1.PodSucceeded), "b")
 	w.pass(31 * time.Minute)
+	equal(t, "reported later", w.status("default").AvoidedNodes, nil)
 	equal(t, "node later", run(corev1.PodSucceeded), "a")
 }
 
@@ -221,4 +232,59 @@ func TestAPodOfATemplateThatLostItsAnnotationsIsKnownByItsLabels(t *testing.T) {
 	})
 	w.settle()
 	equal(t, "nodes", w.nodesOf("cluster"), []string{"a"})
+}
+
+func asReplica(revision string) jobOption {
+	return func(j *modelJob) {
+		j.Endless = true
+		j.Replica = true
+		j.Controller = types.UID(revision)
+		j.Service = jobs.Service{Kind: jobs.Deployment, Name: "serve"}
+		j.Revision = revision
+	}
+}
+
+func TestAReplicaIsNominatedAndItsChargeFollowsIt(t *testing.T) {
+	q := queue("default")
+	q.Spec.Quotas = append(q.Spec.Quotas, gpuQuota("h100"), gpuQuota("spot"))
+	q.Spec.Quotas[1].NodeSelector = map[string]string{"model": "h100"}
+	q.Spec.Quotas[2].NodeSelector = map[string]string{"spot": "true"}
+	w := newWorld(t, q)
+	w.addNodes(8, map[string]string{"model": "h100", "other": "label"}, "a", "b")
+	var pins []pinning.Pin
+	w.onDecision = func(intents []engine.Intent) {
+		for _, intent := range intents {
+			pins = append(pins, intent.Pins...)
+		}
+	}
+	w.stuck["a"] = true
+	w.submit("replica", 8, asReplica("1"))
+	w.settle()
+	equal(t, "nominated", pins[0].Nominate, true)
+	equal(t, "required", pins[0].Required, []corev1.NodeSelectorRequirement{
+		{Key: "model", Operator: corev1.NodeSelectorOpIn, Values: []string{"h100"}}, {Key: "spot", Operator: corev1.NodeSelectorOpDoesNotExist},
+	})
+
+	w.bindTo(w.pods[0], "b")
+	w.stuck["a"] = false
+	w.submit("job", 8)
+	w.pass(time.Hour)
+	equal(t, "the replica's node", assignmentsOf(w.ticket("replica"))[0].Node, "b")
+	equal(t, "the job's nodes", w.nodesOf("job"), []string{"a"})
+	equal(t, "used", w.used("default"), 16)
+	equal(t, "evictions", w.evictions(), 0)
+}
+
+func TestAServiceIsToldOnceThatItsRolloutWaits(t *testing.T) {
+	w := newWorld(t, queue("default", atMost(8)))
+	w.addNodes(8, nil, "a", "b")
+	w.submit("old", 8, asReplica("1"))
+	w.settle()
+	w.submit("new-1", 8, asReplica("2"))
+	w.submit("new-2", 8, asReplica("2"))
+	w.settle()
+	told := slices.DeleteFunc(slices.Concat(w.events["new-1"], w.events["new-2"]), func(event engine.Event) bool { return !event.OnService })
+	if len(told) != 1 || !strings.Contains(told[0].Message, "maxUnavailable 1") {
+		t.Errorf("the service was told: %+v", told)
+	}
 }

@@ -42,6 +42,9 @@ func (e *Engine) observe(obj runtime.Object, exists bool) {
 		return
 	case *v1alpha1.Queue:
 		s.histories.observe(obj, exists)
+		if exists && !e.warm {
+			s.failures.adopt(obj)
+		}
 		e.statusSeen = true
 	case *v1alpha1.GPUPool:
 		e.statusSeen = true

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -21,6 +22,8 @@ const (
 	failureMemory = 30 * time.Minute
 	// preemptionPause follows the back-off of a job that evicted others and then did not bind.
 	preemptionPause = 10 * time.Minute
+	// maxReportedNodes bounds a Queue's status.
+	maxReportedNodes = 64
 )
 
 // failures remembers where pods did not start or run, and so which nodes to try last.
@@ -186,6 +189,25 @@ func (f *failures) nextReportChange() time.Time {
 		return time.Time{}
 	}
 	return f.next
+}
+
+// report lists the suspect nodes whose latest failure was of a job in the queue.
+func (f *failures) report(queue string) (nodes []v1alpha1.AvoidedNode) {
+	for _, name := range sets.List(f.suspects) {
+		if record := f.byNode[name]; record.queue == queue && len(nodes) < maxReportedNodes {
+			nodes = append(nodes, v1alpha1.AvoidedNode{Name: name, Message: record.message, Until: metav1.NewTime(record.expires)})
+		}
+	}
+	return nodes
+}
+
+// adopt takes over what an earlier engine reported.
+func (f *failures) adopt(queue *v1alpha1.Queue) {
+	for _, node := range queue.Status.AvoidedNodes {
+		f.byNode[node.Name] = &nodeFailures{controllers: sets.New[types.UID](), queue: queue.Name, message: node.Message, expires: node.Until.Time}
+		f.suspects.Insert(node.Name)
+		f.next = earliest(f.next, node.Until.Time)
+	}
 }
 
 // learnFromEndedPods records the pods that have ended since the last sync. Where a failure

@@ -126,6 +126,7 @@ func (e *Engine) reportQueue(queue *quota.Queue, unbound, offered *quota.Ledger)
 	if queue.HalfLife() == 0 {
 		r.Status.History.Borrowed = nil
 	}
+	r.Status.AvoidedNodes = e.state.failures.report(queue.Name)
 	r.Status.Conditions = e.withConditions(object.Status.Conditions, object.Generation, e.validity(queue), e.canScaleUp(queue))
 	return r
 }

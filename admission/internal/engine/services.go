@@ -23,7 +23,7 @@ func (s *state) pendingPins(job *jobState) []pinning.Pin {
 			continue
 		}
 		pin := pinning.Pin{Pod: pod.Pod, Stamp: pod.stamp, Admission: job.ticket.Status().Admission.ID}
-		if job.object.IsReplica() {
+		if job.object.Replica {
 			pin.Nominate = true
 			pin.Required = s.requiredOfReplica(job, pod.nodeLabels)
 		} else if !job.object.Endless {
@@ -68,7 +68,7 @@ func (s *state) requiredOfReplica(job *jobState, planned map[string]string) []co
 // followReplica moves the assignment of a replica that the scheduler bound to another node than was nominated.
 func (job *jobState) followReplica() {
 	assignments := job.admission.assignments
-	if job.object.IsReplica() && len(assignments) == 1 && len(job.live) == 1 && assignments[0].Node != job.live[0].stamp.Node {
+	if job.object.Replica && len(assignments) == 1 && len(job.live) == 1 && assignments[0].Node != job.live[0].stamp.Node {
 		moved := assignments[0]
 		moved.Node = job.live[0].stamp.Node
 		job.setAssignments([]pinning.StoredAssignment{moved})

@@ -83,9 +83,13 @@ func (w *world) bind(pod *modelPod) {
 	if stamp == nil || pod.job.noClaims || pod.Spec.NodeName != "" || w.stuck[stamp.Node] || w.objects["*v1.Node/"+stamp.Node] == nil {
 		return
 	}
-	free := w.freeDevices(stamp.Node)
+	w.bindTo(pod, stamp.Node)
+}
+
+func (w *world) bindTo(pod *modelPod, node string) {
+	free := w.freeDevices(node)
 	if len(free) < pod.job.gpus {
-		w.t.Fatalf("pod %s needs %d GPUs, but node %s has only %d free", pod.Name, pod.job.gpus, stamp.Node, len(free))
+		w.t.Fatalf("pod %s needs %d GPUs, but node %s has only %d free", pod.Name, pod.job.gpus, node, len(free))
 	}
 	pod.claim = fixture.Claim(pod.Name, fixture.GPUClass, pod.job.gpus)
 	pod.claim.Status.ReservedFor = []resourcev1.ResourceClaimConsumerReference{{Resource: "pods", Name: pod.Name, UID: pod.UID}}
@@ -93,9 +97,9 @@ func (w *world) bind(pod *modelPod) {
 	// Take the last devices, where the plan took the first.
 	for _, device := range free[len(free)-pod.job.gpus:] {
 		results := &pod.claim.Status.Allocation.Devices.Results
-		*results = append(*results, resourcev1.DeviceRequestAllocationResult{Request: pod.claim.Spec.Devices.Requests[0].Name, Driver: fixture.GPUDriver, Pool: stamp.Node, Device: device})
+		*results = append(*results, resourcev1.DeviceRequestAllocationResult{Request: pod.claim.Spec.Devices.Requests[0].Name, Driver: fixture.GPUDriver, Pool: node, Device: device})
 	}
-	pod.Spec.NodeName = stamp.Node
+	pod.Spec.NodeName = node
 	w.set(pod.claim)
 	w.engine.Set(pod.DeepCopy())
 }

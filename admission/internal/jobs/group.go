@@ -105,6 +105,7 @@ func (g *Group) Job() *Job {
 		size = present[len(present)-1].size
 	}
 	unfinished := size - len(filter(all, inState(MemberSucceeded)))%size
+	job.Replica = job.Endless && job.Controller != "" && size == 1 && len(live) == 1
 	job.checkMembers(live)
 	job.count(live, size)
 	if running {

@@ -47,6 +47,8 @@ type Job struct {
 	Finished bool
 	// Endless is true for a job that cannot finish, and runs until it is stopped.
 	Endless bool
+	// Replica is true for one such pod, which its controller replaces.
+	Replica bool
 	// Admission is the ID of the admission that last resumed the job.
 	Admission string
 

@@ -99,8 +99,3 @@ func hasOwnVolume(pod *corev1.Pod) bool {
 		return volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ClaimName == volume.Name+"-"+pod.Name
 	})
 }
-
-// IsReplica reports whether the job is one pod that never ends, and that its controller replaces.
-func (j *Job) IsReplica() bool {
-	return j.Endless && j.Controller != "" && len(j.Members) == 1 && j.Members[0].size == 1
-}

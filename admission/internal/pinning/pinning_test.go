@@ -66,3 +66,18 @@ func TestAPinNarrowsEveryTermAndKeepsOtherGates(t *testing.T) {
 		t.Error(diff)
 	}
 }
+
+func TestAJobMayAllowConsolidation(t *testing.T) {
+	type annotations = map[string]string
+	const autoscaler, karpenter = pinning.AnnotationSafeToEvict, pinning.AnnotationDoNotDisrupt
+	for name, test := range map[string]struct{ pod, job, want annotations }{
+		"unsaid":          {want: annotations{autoscaler: "false", karpenter: "true"}},
+		"the pod allows":  {pod: annotations{autoscaler: "true"}},
+		"the job allows":  {job: annotations{karpenter: "false"}},
+		"the pod has one": {pod: annotations{karpenter: "30m"}, want: annotations{autoscaler: "false"}},
+	} {
+		if diff := cmp.Diff(test.want, pinning.AgainstConsolidation(test.pod, test.job)); diff != "" {
+			t.Errorf("%s: %s", name, diff)
+		}
+	}
+}

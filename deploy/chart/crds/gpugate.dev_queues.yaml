@@ -456,6 +456,36 @@ spec:
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
+              avoidedNodes:
+                description: |-
+                  AvoidedNodes have failed several jobs in a row, the last of them in this
+                  queue. The jobs of every queue try them last.
+                items:
+                  description: AvoidedNode is a node that is used only when no other
+                    has room.
+                  properties:
+                    message:
+                      description: Message says what failed there.
+                      type: string
+                    name:
+                      description: Name is the node's name.
+                      type: string
+                    until:
+                      description: Until is when the node is used as any other again,
+                        unless more jobs fail.
+                      format: date-time
+                      pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
+                      type: string
+                  required:
+                  - message
+                  - name
+                  - until
+                  type: object
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               awaitingNodes:
                 additionalProperties:
                   anyOf:
