@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -28,6 +29,8 @@ type placementCase struct {
 	objects []client.Object
 	load    []*corev1.Pod
 	jobs    []*batchv1.Job
+	// daemonSet, if set, has no pods until the jobs have been judged.
+	daemonSet *appsv1.DaemonSet
 	// submitted has, by job, the Job itself or the pods of a group.
 	submitted map[string][]client.Object
 
@@ -65,6 +68,12 @@ func newPlacementCase(seed uint64, minor uint) *placementCase {
 	}
 	for i := range 1 + c.random.IntN(2) {
 		c.addJob(fmt.Sprint("job-", i))
+	}
+	if c.pick(3, "DaemonSet") != "" {
+		// Its pod fits beside any load.
+		c.decode(&c.daemonSet, `{metadata: {name: agent, namespace: CASE}, spec: {selector: {matchLabels: {app: agent}}, template: {metadata: {labels: {app: agent}},
+			spec: {nodeSelector: {case: CASE}, tolerations: [{operator: Exists}], containers: [{name: main, image: agent, resources: {requests: {cpu: 2, memory: 2Gi}}}]}}}}`)
+		c.objects = append(c.objects, c.daemonSet)
 	}
 	return c
 }

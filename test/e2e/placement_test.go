@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -33,8 +34,9 @@ var (
 )
 
 // TestPlacementAgreesWithTheScheduler gives random jobs to the controller and checks its answers
-// with kube-scheduler. Every pod of an admitted job must bind. A refused job is resumed by force,
-// and must not bind fully where greedy placement is exact; elsewhere that is only counted.
+// with kube-scheduler. Every pod of an admitted job must bind, and so must its replacement after
+// a disturbance. A job that is refused room is given it by force, and must
+// not bind fully where greedy placement is exact; elsewhere that is only counted.
 func TestPlacementAgreesWithTheScheduler(t *testing.T) {
 	const batch = 100
 	tally, features := map[string]int{}, map[string]int{}
@@ -52,7 +54,10 @@ func TestPlacementAgreesWithTheScheduler(t *testing.T) {
 				}
 			}
 			d.setUp()
-			d.checkRefusals(d.checkAdmissions())
+			refused := d.checkAdmissions()
+			d.landDaemons()
+			d.disturbGangs(refused)
+			d.checkRefusals(refused)
 		})
 	}
 	for _, counts := range []map[string]int{features, tally} {
@@ -79,6 +84,7 @@ type placementDuel struct {
 	pods     map[types.NamespacedName][]corev1.Pod
 	// progress grows as Tickets and pods appear and pods are judged.
 	progress int
+	markers  int
 }
 
 // await is Eventually for a check that looks, with patience for as long as the batch makes progress.
@@ -145,11 +151,17 @@ func (d *placementDuel) look() {
 	d.List(&pods)
 	d.verdicts, d.pods = map[types.NamespacedName]*metav1.Condition{}, map[types.NamespacedName][]corev1.Pod{}
 	for _, ticket := range tickets.Items {
-		d.verdicts[types.NamespacedName{Namespace: ticket.Namespace, Name: ticket.Spec.JobRef.Name}] =
-			meta.FindStatusCondition(ticket.Status.Conditions, v1alpha1.ConditionAdmitted)
+		verdict := meta.FindStatusCondition(ticket.Status.Conditions, v1alpha1.ConditionAdmitted)
+		if wants := meta.FindStatusCondition(ticket.Status.Conditions, v1alpha1.ConditionWantsMorePods); wants != nil {
+			verdict = &metav1.Condition{Status: metav1.ConditionFalse, Reason: wants.Reason, Message: wants.Message}
+		}
+		d.verdicts[types.NamespacedName{Namespace: ticket.Namespace, Name: ticket.Spec.JobRef.Name}] = verdict
 	}
 	d.progress = len(tickets.Items) + len(pods.Items)
 	for _, pod := range pods.Items {
+		if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodFailed {
+			continue
+		}
 		if pod.Spec.NodeName != "" {
 			d.progress += 2
 		} else if schedulerSays(pod) != "" {
@@ -223,21 +235,27 @@ func (d *placementDuel) admittedJobsRun() error {
 	return errors.Join(errs...)
 }
 
-// checkAdmissions runs the controller until it has nothing left to admit, and returns one refused job of each case that has any.
-func (d *placementDuel) checkAdmissions() map[*placementCase]*batchv1.Job {
+// settle runs the controller, and meanwhile the action, until there is nothing left to admit.
+func (d *placementDuel) settle(action func()) {
+	action = sync.OnceFunc(action)
 	// A job may be refused for the moment in which another's pods and slots both count. The controller
 	// has seen that moment pass when it has run a job that was created afterwards.
-	for round, settled := 0, false; !settled; round++ {
+	for settled := false; !settled; d.markers++ {
 		controller := d.StartController()
+		action()
 		d.await(d.admittedJobsRun)
 		before := len(d.pods)
-		marker := fixture.Job(fmt.Sprint("marker-", round), fixture.OnNodes("case", "none"))
+		marker := fixture.Job(fmt.Sprint("marker-", d.markers), fixture.OnNodes("case", "none"))
 		d.Create(marker)
 		testenv.Eventually(d.t, func() error { return allBound(d.Pods(marker), 1) })
 		controller.Stop()
 		settled = d.admittedJobsRun() == nil && len(d.pods) == before+1
 	}
+}
 
+// checkAdmissions returns one refused job of each case that has any.
+func (d *placementDuel) checkAdmissions() map[*placementCase]*batchv1.Job {
+	d.settle(func() {})
 	refused := map[*placementCase]*batchv1.Job{}
 	for _, c := range d.cases {
 		d.tally["cases"]++
@@ -272,7 +290,13 @@ func (d *placementDuel) checkOneZone(c *placementCase, pods []corev1.Pod) {
 
 func (d *placementDuel) checkRefusals(refused map[*placementCase]*batchv1.Job) {
 	for c, job := range refused {
-		for _, object := range c.submitted[job.Name] {
+		objects := c.submitted[job.Name]
+		for _, pod := range d.pods[client.ObjectKeyFromObject(job)] {
+			if len(pod.OwnerReferences) > 0 {
+				objects = append(objects, &pod)
+			}
+		}
+		for _, object := range objects {
 			patch := `{"spec":{"suspend":false}}`
 			if _, isPod := object.(*corev1.Pod); isPod {
 				patch = `{"spec":{"schedulingGates":null}}`
