@@ -3,11 +3,11 @@
 
 OPERATORS_SOURCES := $(sort $(wildcard tools/operators/*/go.* tools/operators/*/*/*.go))
 OPERATORS := $(CACHE)/operators/$(firstword $(shell cat $(OPERATORS_SOURCES) | cksum))
-OPERATOR_NAMES := jobset training-operator kueue trainer kuberay
+OPERATOR_NAMES := jobset training-operator kueue trainer kuberay lws
 
 .PHONY: operators test-operators
 
-operators: $(OPERATOR_NAMES:%=$(OPERATORS)/%) ## Build JobSet, Kubeflow, KubeRay and Kueue for the tests, and print where.
+operators: $(OPERATOR_NAMES:%=$(OPERATORS)/%) ## Build JobSet, Kubeflow, KubeRay, LeaderWorkerSet and Kueue for the tests, and print where.
 	@echo $(OPERATORS)
 
 test-operators: build operators ## Run the tests that need those programs.
@@ -24,6 +24,9 @@ $(OPERATORS)/training-operator:
 
 $(OPERATORS)/kuberay:
 	$(call build-operator,jobset,github.com/ray-project/kuberay/ray-operator)
+
+$(OPERATORS)/lws:
+	$(call build-operator,jobset,sigs.k8s.io/lws/cmd)
 
 $(OPERATORS)/kueue:
 	$(call build-operator,kueue,sigs.k8s.io/kueue/cmd/kueue)

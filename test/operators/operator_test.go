@@ -35,6 +35,8 @@ type operator struct {
 	module, tools string
 	// crds are file patterns.
 	crds []string
+	// controllers are those of kube-controller-manager that it needs.
+	controllers []string
 	// webhooks is the file of its webhook configurations, if it has any.
 	webhooks string
 	// config is the file for --config. $PORT and $CERTS are those of the webhook server.
@@ -89,6 +91,7 @@ func startCluster(t *testing.T, operators ...operator) *testenv.Cluster {
 	var options sandbox.Options
 	for _, o := range operators {
 		options.Manifests = append(options.Manifests, o.files(t, o.crds...)...)
+		options.Controllers = append(options.Controllers, o.controllers...)
 	}
 	c := testenv.Start(t, options)
 	for _, o := range operators {
