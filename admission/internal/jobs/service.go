@@ -70,6 +70,14 @@ type membership struct {
 	sizeAnnotation string
 }
 
+// GroupName returns the name of the group that a pod with these labels is in, or nothing.
+func GroupName(labels map[string]string) string {
+	if name := labels[v1alpha1.LabelPodGroup]; name != "" || labels[lwsGroupLabel] == "" {
+		return name
+	}
+	return labels[lwsNameLabel] + "-" + labels[lwsGroupLabel]
+}
+
 func membershipOf(pod *corev1.Pod) membership {
 	service, revision := serviceOf(pod)
 	var m membership
@@ -79,9 +87,8 @@ func membershipOf(pod *corev1.Pod) membership {
 			// A rolling update replaces the pods one by one, with pods that may differ.
 			m.podSet += "-" + revision
 		}
-	} else if index := pod.Labels[lwsGroupLabel]; service.Kind == LeaderWorkerSet && index != "" {
+	} else if name := GroupName(pod.Labels); service.Kind == LeaderWorkerSet && name != "" {
 		// A rolling update replaces a whole group, which is then another job.
-		name := service.Name + "-" + index
 		m = membership{name: name, key: name + "/" + revision, podSet: workerPodSet, sizeAnnotation: lwsSizeAnnotation}
 		if pod.Labels[lwsWorkerLabel] == "0" {
 			m.podSet = leaderPodSet

@@ -36,6 +36,9 @@ type reference struct {
 // explainable returns the kinds that a reference may name.
 func explainable(reader *jobs.Reader) []*jobs.Kind {
 	return append(reader.Kinds(),
+		&jobs.Kind{APIVersion: jobs.Deployment.GroupVersion().String(), Kind: jobs.Deployment.Kind, Resource: "deployments"},
+		&jobs.Kind{APIVersion: jobs.StatefulSet.GroupVersion().String(), Kind: jobs.StatefulSet.Kind, Resource: "statefulsets"},
+		&jobs.Kind{APIVersion: jobs.LeaderWorkerSet.GroupVersion().String(), Kind: jobs.LeaderWorkerSet.Kind, Resource: "leaderworkersets"},
 		&jobs.Kind{APIVersion: cronJob.GroupVersion().String(), Kind: cronJob.Kind, Resource: "cronjobs"},
 		&jobs.Kind{APIVersion: podGroup.Version, Kind: podGroup.Kind, Resource: "podgroups"},
 		&jobs.Kind{APIVersion: kueue.GroupVersion.String(), Kind: kueue.WorkloadGVK.Kind, Resource: "workloads"})
@@ -61,7 +64,7 @@ func parseReference(text string, reader *jobs.Reader) (reference, error) {
 
 // referenceTo returns the job that an object is, or is a part of.
 func referenceTo(obj *object) reference {
-	if group := obj.GetLabels()[v1alpha1.LabelPodGroup]; group != "" && obj.GroupVersionKind() == jobs.PlainPod {
+	if group := jobs.GroupName(obj.GetLabels()); group != "" && obj.GroupVersionKind() == jobs.PlainPod {
 		return reference{podGroup, group}
 	}
 	return reference{obj.GroupVersionKind(), obj.GetName()}
@@ -75,6 +78,11 @@ func (q *Question) findJob(ctx context.Context, reader *jobs.Reader, given, save
 		var err error
 		if wanted, err = parseReference(q.Name, reader); err != nil {
 			return nil, err
+		}
+	}
+	if jobs.IsService(wanted.kind) && len(q.JobFiles) == 0 {
+		if job, err := q.jobOfService(ctx, reader, wanted, saved); job != nil || err != nil {
+			return job, err
 		}
 	}
 	var (
@@ -108,6 +116,10 @@ func (f *files) pick(paths string, wanted reference, namespace string, thatNames
 	candidates, err := f.candidates(namespace)
 	if err != nil {
 		return nil, err
+	}
+	// A file may hold a job and the services that it needs.
+	if wanted.name == "" && slices.ContainsFunc(candidates, func(obj *object) bool { return !jobs.IsService(obj.GroupVersionKind()) }) {
+		candidates = slices.DeleteFunc(candidates, func(obj *object) bool { return jobs.IsService(obj.GroupVersionKind()) })
 	}
 	var parts []*object
 	all, picked := sets.New[string](), sets.New[string]()
@@ -176,14 +188,13 @@ func (q *Question) readJob(reader *jobs.Reader, parts []*object, child *object) 
 	for _, label := range q.QueueLabels {
 		job.Queue = cmp.Or(job.Queue, job.Labels[label])
 	}
-	rule := reader.Kind(obj.GetAPIVersion(), obj.GetKind()).Child
-	switch {
-	case rule == nil:
+	switch kind := reader.Kind(obj.GetAPIVersion(), obj.GetKind()); {
+	case kind == nil || kind.Child == nil:
 		return job, nil
 	case child == nil:
-		return job.WithChild(nil, rule), nil
+		return job.WithChild(nil, kind.Child), nil
 	default:
-		return job.WithChild(reader.Custom(child), rule), nil
+		return job.WithChild(reader.Custom(child), kind.Child), nil
 	}
 }
 
