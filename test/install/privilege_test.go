@@ -58,6 +58,27 @@ spec:
 	must(t, testenv.Equal("gates", dryRun.Object["spec"].(map[string]any)["schedulingGates"], nil))
 }
 
+func TestControllerOnlyNominatesQueuedPods(t *testing.T) {
+	c := testenv.Shared(t)
+	install(t, c, "")
+	const nominated, refused = `status: {nominatedNodeName: a}`, "sets only the nominatedNodeName"
+	for name, test := range map[string]struct {
+		pod         []string
+		patch, want string
+	}{
+		"nominate":                 {pod: all(pod, queued, gated), patch: nominated},
+		"nominate an unqueued pod": {all(pod), nominated, refused},
+		"fail a pod":               {all(pod, queued, gated), `status: {phase: Failed}`, refused},
+		"label a pod":              {all(pod, queued, gated), labelled, refused},
+	} {
+		object := build(t, test.pod...)
+		c.Create(object)
+		if err := expect(c.ClientAs(controllerUser).Status().Patch(t.Context(), object, mergePatch(t, test.patch)), test.want); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
 func TestControllerOnlyFencesSingleDevices(t *testing.T) {
 	c := testenv.Shared(t)
 	if _, err := c.Client.RESTMapper().RESTMapping(schema.GroupKind{Group: "resource.k8s.io", Kind: "DeviceTaintRule"}, "v1"); err != nil {

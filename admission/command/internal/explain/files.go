@@ -54,7 +54,7 @@ func (q *Question) read(paths []string, namespace string, reader *jobs.Reader) (
 					f.objects = append(f.objects, template)
 				}
 			}
-			if object.GVK == cronJob || object.GVK == kueue.WorkloadGVK || reader.Kind(object.GVK.GroupVersion().String(), object.GVK.Kind) != nil {
+			if object.GVK == cronJob || jobs.IsService(object.GVK) || object.GVK == kueue.WorkloadGVK || reader.Kind(object.GVK.GroupVersion().String(), object.GVK.Kind) != nil {
 				f.jobs = append(f.jobs, object)
 			} else {
 				f.names, f.kinds = append(f.names, object.Name), append(f.kinds, object.GVK.GroupVersion().String()+" "+object.GVK.Kind)

@@ -67,12 +67,12 @@ func (l *Live) get(ctx context.Context, reader *jobs.Reader, ref reference, name
 func (l *Live) group(ctx context.Context, name, namespace string) ([]*object, error) {
 	var pods unstructured.UnstructuredList
 	pods.SetGroupVersionKind(corev1.SchemeGroupVersion.WithKind("PodList"))
-	if err := l.Client.List(ctx, &pods, client.InNamespace(namespace), client.HasLabels{v1alpha1.LabelPodGroup}); err != nil {
+	if err := l.Client.List(ctx, &pods, client.InNamespace(namespace)); err != nil {
 		return nil, err
 	}
 	var members []*object
 	for i, pod := range pods.Items {
-		if pod.GetLabels()[v1alpha1.LabelPodGroup] == name {
+		if jobs.GroupName(pod.GetLabels()) == name {
 			members = append(members, &pods.Items[i])
 		}
 	}
