@@ -96,14 +96,17 @@ int nvmlInit_v2(void) {
   return enter(-1, __func__);
 }
 
+// The text of an error lasts only until the next one or the shutdown, so a caller must copy it.
+static char message[32];
+
 int nvmlShutdown(void) {
   journal("shutdown");
+  memset(message, '?', sizeof message - 1);
   return SUCCESS;
 }
 
 const char *nvmlErrorString(int result) {
-  if (result == GPU_IS_LOST) return "GPU is lost";
-  static char message[32];
+  if (result == GPU_IS_LOST) return strcpy(message, "GPU is lost");
   snprintf(message, sizeof message, "error %d", result);
   return message;
 }

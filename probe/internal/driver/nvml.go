@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/dl"
@@ -115,7 +116,8 @@ func (s session) describe(ret nvml.Return) string {
 	case ret == nvml.ERROR_FUNCTION_NOT_FOUND:
 		return "the library lacks this function"
 	case s.exports("nvmlErrorString"):
-		return ret.Error()
+		// go-nvml's string points into the library's memory, and is read after the shutdown.
+		return strings.Clone(ret.Error())
 	}
 	return fmt.Sprintf("NVML error %d", ret)
 }
