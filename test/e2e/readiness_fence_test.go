@@ -140,11 +140,18 @@ func (f *fencedNode) waitForCanFence(reason string) {
 	})
 }
 
+// queueOfFixedSize asks for no nodes.
+func queueOfFixedSize() *v1alpha1.Queue {
+	queue := fixture.Queue("default")
+	queue.Spec.ScaleUp.Method = v1alpha1.ScaleUpNone
+	return queue
+}
+
 func TestFencingKeepsSevenGPUsInService(t *testing.T) {
 	for name, library := range map[string]nvml{"stand-in": standInNVML, "NVIDIAMock": mockNVML} {
 		t.Run(name, func(t *testing.T) {
 			f := newFencedNode(t, true, library)
-			f.Create(fixture.DeviceClass(fixture.GPUClass), fixture.GPUTemplate(7), fixture.GPUTemplate(1), fixture.Queue("default"))
+			f.Create(fixture.DeviceClass(fixture.GPUClass), fixture.GPUTemplate(7), fixture.GPUTemplate(1), queueOfFixedSize())
 			f.StartController()
 			f.waitForTaints(f.node)
 
@@ -180,7 +187,7 @@ func TestFencingKeepsSevenGPUsInService(t *testing.T) {
 
 func TestAJobMovesOffItsFencedGPU(t *testing.T) {
 	f := newFencedNode(t, true, standInNVML)
-	queue, job := fixture.Queue("default"), fixture.Job("train", fixture.GPUs(8))
+	queue, job := queueOfFixedSize(), fixture.Job("train", fixture.GPUs(8))
 	queue.Spec.MoveOffUnhealthy = true
 	f.Create(fixture.DeviceClass(fixture.GPUClass), fixture.GPUTemplate(8), queue, job)
 	f.StartController()
