@@ -1,18 +1,18 @@
 package bench
 
 import (
-	"errors"
+	"context"
 	"flag"
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/fixture"
-	"github.com/gpugate/gpugate/internal/testenv"
 )
 
 var memoryNodes = flag.Int("bench.nodes", 5000, "nodes at which memory is measured, and at a tenth; a multiple of 20")
@@ -45,16 +45,17 @@ func BenchmarkMemory(b *testing.B) {
 
 // waitForJobs waits until the controller has loaded the cluster and has nothing left to do.
 func (r *rig) waitForJobs(admitted, waiting int) {
-	testenv.Eventually(r.b, func() error {
-		r.waitUntilIdle()
-		if !strings.Contains(r.running.Log(), "Loaded the cluster") {
-			return errors.New("the controller has not loaded the cluster")
-		}
-		queue := &v1alpha1.Queue{}
-		queue.Name = "bench"
+	r.b.Helper()
+	queue := fixture.Queue("bench")
+	err := wait.PollUntilContextTimeout(r.b.Context(), time.Second, patience, true, func(context.Context) (bool, error) {
 		r.Get(queue)
-		return testenv.Equal("admitted and pending jobs", []int{int(queue.Status.Admitted), int(queue.Status.Pending)}, []int{admitted, waiting})
+		loaded := strings.Contains(r.running.Log(), "Loaded the cluster")
+		return loaded && int(queue.Status.Admitted) == admitted && int(queue.Status.Pending) == waiting, r.running.Exited()
 	})
+	if err != nil {
+		r.b.Fatalf("%d jobs are admitted and %d wait: %v", queue.Status.Admitted, queue.Status.Pending, err)
+	}
+	r.waitUntilIdle()
 }
 
 // populate gives a node its pods, already bound, and adds its share of the jobs. Pods outside
