@@ -55,6 +55,9 @@ func (s *state) account(job *jobState) {
 		}
 	}
 	s.book(job, charge, job.isLeaving())
+	if job.admission == nil {
+		s.reserveForLeavingPods(job)
+	}
 	s.jobs.setNodes(job, nodes)
 	include(s.jobs.unbound, job, job.isAdmitted() && (len(job.admission.unbound) > 0 || !job.hasScheduled()))
 }
@@ -128,6 +131,22 @@ func (s *state) reserve(job *jobState, matches []match) {
 	// which matters if a cycle has run.
 	onlySettled := len(matches) >= len(a.assignments)+len(a.released) && a.cycle == s.trigger.cycles
 	s.trigger.wakeIf(freed && !onlySettled)
+}
+
+// reserveForLeavingPods keeps capacity for the released pods of an admission that has
+// ended. The scheduler may bind one at any time until it is deleted.
+func (s *state) reserveForLeavingPods(job *jobState) {
+	var expected []placement.Assignment
+	for _, pod := range job.live {
+		if pod.settled || !s.jobs.leaving.Has(job) {
+			continue
+		}
+		if pod.expected == nil {
+			pod.expected = s.observed.cluster.WithClaimsOf(placement.NewPod(pod.Pod), pod.Pod)
+		}
+		expected = append(expected, placement.Assignment{PodSet: pod.podSet, Pod: pod.expected, Node: pod.stamp.Node})
+	}
+	s.trigger.wakeIf(s.changeCluster(func(cluster *placement.Cluster) { cluster.Reserve(job.uid, expected) }))
 }
 
 // plannedShape returns the shape of one of an admitted job's pod sets, and has the job

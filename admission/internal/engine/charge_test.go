@@ -99,3 +99,21 @@ func TestAnAssignmentIsKeptWhenAPodsClaimIsSeenToGoBeforeThePod(t *testing.T) {
 	w.expect(noFit, "next")
 	equal(t, "nodes", w.nodesOf("job"), []string{"a"})
 }
+
+func TestAnEvictedJobsReleasedPodKeepsItsNodeUntilItIsGone(t *testing.T) {
+	w := newWorld(t, queue("default", withinQueue))
+	w.addNodes(8, nil, "a")
+	w.stuck = map[string]bool{"a": true}
+	w.submit("victim", 2)
+	w.settle()
+
+	// Until the Job controller deletes the pod, the scheduler may still bind it.
+	w.submit("urgent", 8, priority(1))
+	for range 5 {
+		w.decideAndWrite()
+	}
+	equal(t, "reasons", []string{w.reasons()["victim"], w.reasons()["urgent"]}, []string{preempted, noFit})
+
+	w.stuck = nil
+	w.expect(admitted, "urgent")
+}

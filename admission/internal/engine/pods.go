@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
+	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
@@ -21,6 +22,8 @@ type trackedPod struct {
 	pinned bool
 	// usage is what a settled pod really has, or nil until this version of it is priced.
 	usage *v1alpha1.Usage
+	// expected is what is kept for a pod that has outlived its admission, and has not settled.
+	expected *placement.Pod
 	podHistory
 }
 
