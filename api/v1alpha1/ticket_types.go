@@ -108,6 +108,34 @@ type TicketStatus struct {
 	// Evictions is set once the job has lost an admission.
 	// +optional
 	Evictions *Evictions `json:"evictions,omitempty"`
+
+	// LastRun is the latest admission that has ended.
+	// +optional
+	LastRun *Run `json:"lastRun,omitempty"`
+}
+
+// Run is when, where and on what a job ran.
+type Run struct {
+	AdmittedAt metav1.Time `json:"admittedAt"`
+	EndedAt    metav1.Time `json:"endedAt"`
+
+	// Reason is Finished, or that of the eviction.
+	Reason string `json:"reason"`
+
+	// Cluster is the WorkerCluster, if any.
+	// +optional
+	Cluster string `json:"cluster,omitempty"`
+
+	// Products are the models of its nodes' GPUs.
+	// +listType=set
+	// +optional
+	Products []string `json:"products,omitempty"`
+
+	// PodSets are as they were when the job had the most pods.
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	PodSets []PodSetAdmission `json:"podSets,omitempty"`
 }
 
 // ExpectedStart assumes that no later job goes ahead, and that no node fails.

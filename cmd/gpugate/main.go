@@ -66,6 +66,8 @@ func newRootCommand() *cobra.Command {
 		newSnapshotCommand(),
 		admissioncommand.Simulate(),
 		newTraceCommand(),
+		newUsageCommand(),
+		newImportCommand(),
 		newReleaseCommand(),
 	)
 	return root

@@ -78,6 +78,18 @@ func TestTimeIsSplitAtMidnightWithNoWrite(t *testing.T) {
 	}
 }
 
+func TestALongRestYieldsOnlyTheDaysThatAreKept(t *testing.T) {
+	m := newMeter(8)
+	m.Start(nil, nil, noon)
+	m.Advance(noon.AddDate(50, 0, 0))
+	m.TakeRecords()
+	m.DeleteNode("node")
+	records := m.TakeRecords()
+	if len(records) != 100 || records[0].Status.Rows[0].MilliGPUSeconds != 8000*24*3600 {
+		t.Errorf("there are %d records, and the first is %+v", len(records), records[0])
+	}
+}
+
 // Jobs begin and end while the meter runs, just before it crashes, and while it is down.
 func TestCrashesChangeNoTotal(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -105,6 +105,13 @@ func (j *journal) change(account Account) *balance {
 }
 
 func (j *journal) closePastDays() {
+	// Older days would only be deleted again.
+	if oldest := StartOfDay(j.now.Add(-Retention)); j.day.Before(oldest) {
+		j.day = oldest
+		for _, b := range j.balances {
+			*b = balance{rate: b.rate, since: oldest}
+		}
+	}
 	for end := j.day.Add(day); !j.now.Before(end); end = end.Add(day) {
 		j.checkpoint(end)
 		j.day = end

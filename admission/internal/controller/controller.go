@@ -50,6 +50,7 @@ type Controller struct {
 	jobWriter    *jobWriter
 	signalWriter *signalWriter
 	statusWriter *statusWriter
+	usageWriter  *usageWriter
 	dryRunner    *dryRunner
 	// fleet is nil unless dispatch is enabled.
 	fleet *fleet.Fleet
@@ -77,6 +78,7 @@ func New(restConfig *rest.Config, options Options) (*Controller, error) {
 	c.jobWriter = newJobWriter(set, jobs, c.signalWriter, c.updates)
 	c.jobWriter.workloads = newWorkloadWriter(workloads)
 	c.statusWriter = newStatusWriter(set)
+	c.usageWriter = newUsageWriter(set, c.updates)
 	if options.Config.Dispatch.IsEnabled() {
 		c.fleet = fleet.New(set, options.Namespace, options.Config.Dispatch, workerHandler{c.updates})
 	}
@@ -127,6 +129,7 @@ func (c *Controller) run(ctx context.Context, e *engine.Engine) error {
 
 func (c *Controller) startWriters(ctx context.Context, writers *errgroup.Group) {
 	writers.Go(func() error { return c.statusWriter.run(ctx) })
+	writers.Go(func() error { return c.usageWriter.run(ctx) })
 	writers.Go(func() error { return c.jobWriter.workloads.run(ctx) })
 	if c.fleet != nil {
 		writers.Go(func() error {
@@ -167,6 +170,7 @@ func (c *Controller) newEngine() (*engine.Engine, error) {
 
 	options := c.options.Engine
 	options.Placeholders = c.options.Config.Placeholders
+	options.Metered = true
 	options.Kueue = c.options.Config.Kueue
 	options.NoDispatch = !c.options.Config.Dispatch.IsEnabled()
 	options.AnswerTimeout = cmp.Or(c.options.Config.Dispatch.AnswerTimeout.Duration, options.AnswerTimeout)
@@ -228,6 +232,7 @@ func (c *Controller) loop(ctx context.Context, e *engine.Engine, onReady func())
 func (c *Controller) submitWrites(out engine.Output) {
 	c.signalWriter.submit(out.Signals)
 	c.jobWriter.submit(out.Intents)
+	c.usageWriter.submit(out.Usage)
 	c.jobWriter.workloads.submit(out.Outsiders)
 	if c.fleet != nil {
 		c.fleet.Submit(out.Orders)

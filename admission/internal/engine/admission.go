@@ -121,6 +121,7 @@ func (s *state) syncAdmission(job *jobState) {
 		job.revoke()
 	case object.Finished:
 		job.revoke()
+		job.ticket.SetEndedAt(object.FinishedAt)
 		job.ticket.SetCondition(v1alpha1.ConditionAdmitted, metav1.ConditionFalse, v1alpha1.ReasonFinished, finishedMessage)
 	case holdOn(object) != nil:
 		job.evict(ticket.Eviction{Reason: holdOn(object).reason, Message: holdOn(object).message})

@@ -42,6 +42,8 @@ type Options struct {
 	AnswerTimeout time.Duration
 	// MessageInterval is the least time between updates to a message whose reason stays the same.
 	MessageInterval time.Duration
+	// Metered has the engine follow who has which GPUs, for StartMetering.
+	Metered bool
 	// ForecastInterval is the least time between updates to positions and expected starts. Zero is for none.
 	ForecastInterval time.Duration
 }
@@ -58,6 +60,8 @@ type Engine struct {
 	local  *localMode
 	kueue  *kueueMode
 	remote *remoteMode
+	// metering is nil unless Options.Metered is set.
+	metering *metering
 
 	forecaster *forecaster
 
@@ -80,7 +84,11 @@ func New(options Options) *Engine {
 	options.MessageInterval = cmp.Or(options.MessageInterval, DefaultOptions.MessageInterval)
 	s := newState(options)
 	local := newLocalMode(s)
-	return &Engine{state: s, local: local, kueue: newKueueMode(s), remote: newRemoteMode(s, local), forecaster: &forecaster{state: s}, census: census{}, told: serviceEvents{}, treeStale: true}
+	e := &Engine{state: s, local: local, kueue: newKueueMode(s), remote: newRemoteMode(s, local), forecaster: &forecaster{state: s}, census: census{}, told: serviceEvents{}, treeStale: true}
+	if options.Metered {
+		e.metering = newMetering(s, e.kueue.workloads)
+	}
+	return e
 }
 
 // Decide acts on everything that was set or deleted since the last call. The first
@@ -104,11 +112,12 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 	}
 	isBusy := s.trigger.isDue(now)
 	if isBusy {
-		newCycle(ctx, s).run(s.observed.gaps, e.kueue, e.remote)
+		newCycle(ctx, s).run(s.observed.gaps, e.kueue, e.remote, e.metering)
 		e.syncJobs()
 	}
 	s.histories.recordUse(s.tree, s.ledger, now)
 	forecastAt := e.forecaster.refresh(ctx, isBusy)
+	usage, usageDue := e.metering.flush()
 	e.writeIntents(s.logger)
 
 	out := s.out
@@ -118,7 +127,8 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 	out.Outsiders = e.kueue.workloads.takeOutsiders()
 	out.Changed = out.Changed || e.statusSeen
 	out.Next = earliest(earliest(s.trigger.next(now), s.jobs.timers.next()), forecastAt)
-	out.Next = earliest(out.Next, s.failures.nextReportChange())
+	out.Next = earliest(out.Next, earliest(s.failures.nextReportChange(), usageDue))
+	out.Usage = usage
 	e.statusSeen = false
 	return out
 }
@@ -207,6 +217,7 @@ func (e *Engine) sync(job *jobState) {
 	job.priceLivePods(s.observed)
 	job.mode.sync(job)
 	job.mode.account(job)
+	e.metering.observeJob(job)
 	syncEvaluation(job, s.pending.Has(job))
 
 	s.jobs.timers.set(job, job.clock.next)

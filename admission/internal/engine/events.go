@@ -31,6 +31,7 @@ func (e *Engine) Delete(obj runtime.Object) { e.observe(obj, false) }
 // observe records an object, and marks whatever it concerns.
 func (e *Engine) observe(obj runtime.Object, exists bool) {
 	s := e.state
+	e.metering.observe(obj, exists)
 	switch obj := obj.(type) {
 	case *corev1.Pod:
 		e.observePod(obj, exists)

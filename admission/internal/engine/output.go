@@ -27,6 +27,8 @@ type Output struct {
 	DryRuns []DryRun
 	// Outsiders are Workloads that gpugate holds and no Queue wants. They are to be released.
 	Outsiders []*jobs.Job
+	// Usage are the records to store, in that order.
+	Usage []*v1alpha1.UsageRecord
 	// Next is when to call Decide again even if nothing happens, or zero.
 	Next time.Time
 	// Panics counts the jobs whose planning panicked.

@@ -38,15 +38,16 @@ type state struct {
 }
 
 func newState(options Options) *state {
+	observed := newObserved(options.Features)
 	return &state{
 		options:   options,
-		observed:  newObserved(options.Features),
+		observed:  observed,
 		pools:     newPoolState(options.MaxPlaceholders),
 		histories: histories{},
 		budget:    newSearchBudget(),
 		shapes:    newShapeCache(),
 		jobs:      newJobStore(),
-		tickets:   &ticket.Tracker{},
+		tickets:   &ticket.Tracker{ProductOf: observed.productOf},
 		pending:   pending.NewQueues[*jobState, classState](),
 		failures:  newFailures(),
 	}

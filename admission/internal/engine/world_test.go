@@ -59,6 +59,8 @@ type world struct {
 	// signals counts the changes to those that are standing.
 	signals  int
 	standing map[string]*scaleup.Signal
+	// usage has every record that was written.
+	usage []*v1alpha1.UsageRecord
 	// refusal, if set, is the answer to every dry run.
 	refusal error
 	// refusals are by the template's key, and hangs picks the dry runs that never return.
@@ -262,6 +264,7 @@ func (w *world) decide() engine.Output {
 	if out.Ready && len(w.pools) > 0 {
 		w.readPoolStatus()
 	}
+	w.usage = append(w.usage, out.Usage...)
 	w.panics += out.Panics
 	w.signals += len(out.Signals)
 	maps.Copy(w.standing, out.Signals)

@@ -29,6 +29,7 @@ func (r *Reader) Batch(obj *batchv1.Job) *Job {
 	// Complete and Failed wait for the last pod to go, which on a lost node is
 	// never. The outcome is settled earlier, and such pods stay charged anyway.
 	job.Finished = hasCondition(obj, batchv1.JobComplete, batchv1.JobFailed, batchv1.JobSuccessCriteriaMet, batchv1.JobFailureTarget)
+	job.FinishedAt = batchFinishedAt(obj)
 
 	var generated map[string]string
 	if !ptr.Deref(obj.Spec.ManualSelector, false) {

@@ -70,6 +70,7 @@ func (r *Reader) Custom(obj *unstructured.Unstructured) *Job {
 	job.Suspended = suspended
 	job.SuspendedByApply = suspended && job.Admission != "" && wasApplied(obj, path(kind.Suspend))
 	job.Finished, job.Endless = evaluate(s, kind.finished, false), kind.Finished == ""
+	job.FinishedAt = customFinishedAt(obj)
 	job.Stopped = suspended && (obj.GetGeneration() <= 1 || evaluate(s, kind.stopped, true))
 	job.PriorityClass = evaluate(s, kind.priorityClass, "")
 	job.Deadline = seconds(evaluate(s, kind.deadlineSeconds, int64(0)))

@@ -80,6 +80,7 @@ func (g *Group) Job() *Job {
 	}
 	for _, m := range all {
 		job.ResourceVersion = newer(job.ResourceVersion, m.ResourceVersion)
+		job.FinishedAt = later(job.FinishedAt, m.FinishedAt)
 	}
 	for _, m := range slices.Backward(live) {
 		maps.Copy(job.Annotations, m.Annotations)

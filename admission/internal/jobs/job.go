@@ -45,6 +45,8 @@ type Job struct {
 	Stopped bool
 	// Finished is true once the job has succeeded or failed for good.
 	Finished bool
+	// FinishedAt is when the job says that it ended, or zero. It means nothing until Finished is true.
+	FinishedAt time.Time
 	// Endless is true for a job that cannot finish, and runs until it is stopped.
 	Endless bool
 	// Replica is true for one such pod, which its controller replaces.

@@ -69,6 +69,7 @@ func (r *Reader) member(pod *corev1.Pod) *Member {
 	owner, podSet := plainOwner(pod)
 	m := &Member{Job: r.newJob(PlainPod, pod), Owner: owner, Deleted: pod.DeletionTimestamp != nil, size: 1}
 	m.Deadline = seconds(ptr.Deref(pod.Spec.ActiveDeadlineSeconds, 0))
+	m.FinishedAt = podFinishedAt(pod)
 	m.Endless = pod.Spec.RestartPolicy == corev1.RestartPolicyAlways
 	if parent := metav1.GetControllerOfNoCopy(pod); parent != nil {
 		m.Controller = parent.UID

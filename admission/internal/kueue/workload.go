@@ -137,6 +137,7 @@ func ReadWorkload(obj *unstructured.Unstructured) *Workload {
 		return w
 	}
 	if w.Job.Finished {
+		w.Job.FinishedAt = meta.FindStatusCondition(conditions, "Finished").LastTransitionTime.Time
 		return w
 	}
 

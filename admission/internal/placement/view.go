@@ -1,6 +1,7 @@
 package placement
 
 import (
+	"iter"
 	"maps"
 	"slices"
 
@@ -21,6 +22,7 @@ type View struct {
 	gone     sets.Set[types.UID]
 	holds    map[string][]*plannedPod // by node
 	holders  uint64
+	lastHold *heldAssignments
 	assumed  map[string]*Assumed
 	restored map[string]Inventory // by node
 
@@ -87,10 +89,31 @@ func (v *View) Without(gone func(owner types.UID) bool) *View {
 // Hold adds assignments to this view only. They act like reserved ones and come after them.
 func (v *View) Hold(owner types.UID, assignments []Assignment) {
 	v.holders++
+	v.lastHold = &heldAssignments{owner, assignments, v.lastHold}
 	for i, assignment := range assignments {
 		hold := &plannedPod{kind: heldPod, age: v.holders, index: i, owner: owner, pod: assignment.Pod, node: assignment.Node}
 		v.holds[assignment.Node] = append(slices.Clip(v.holds[assignment.Node]), hold)
 		v.dirty.Insert(assignment.Node)
+	}
+}
+
+// heldAssignments is one call of Hold. Forks share the calls before them.
+type heldAssignments struct {
+	owner       types.UID
+	assignments []Assignment
+	previous    *heldAssignments
+}
+
+// Held lists all that was passed to Hold, with its owner.
+func (v *View) Held() iter.Seq2[types.UID, Assignment] {
+	return func(yield func(types.UID, Assignment) bool) {
+		for held := v.lastHold; held != nil; held = held.previous {
+			for _, assignment := range held.assignments {
+				if !yield(held.owner, assignment) {
+					return
+				}
+			}
+		}
 	}
 }
 

@@ -24,6 +24,7 @@ func (t *Ticket) Admit(admission v1alpha1.Admission, message string) {
 
 // SetPodSets records where an admitted job's pods go.
 func (t *Ticket) SetPodSets(podSets []v1alpha1.PodSetAdmission) {
+	t.noteWidest()
 	t.object.Status.Admission.PodSets = podSets
 	t.Touch()
 }
@@ -53,8 +54,9 @@ func (t *Ticket) SetScheduled() {
 	}
 }
 
-// Revoke removes the admission.
+// Revoke removes the admission, which becomes the last run.
 func (t *Ticket) Revoke() {
+	t.endRun()
 	set(t, &t.object.Status.Admission, nil)
 	t.RemoveScaleUp()
 	t.RemoveCondition(v1alpha1.ConditionPodsScheduled)
@@ -77,6 +79,9 @@ type Eviction struct {
 // Evict removes the admission, and records why.
 func (t *Ticket) Evict(eviction Eviction) {
 	t.Revoke()
+	if run := t.object.Status.LastRun; run != nil {
+		run.Reason = eviction.Reason
+	}
 	t.Record(Event{Reason: eviction.Reason, Message: eviction.Message, Evicted: true})
 	t.SetCondition(v1alpha1.ConditionAdmitted, metav1.ConditionFalse, eviction.Reason, eviction.Message)
 

@@ -16,6 +16,8 @@ import (
 type Tracker struct {
 	// Now is the time that changes are dated with.
 	Now time.Time
+	// ProductOf, if set, returns the model of a node's GPUs.
+	ProductOf func(node string) string
 	// revision counts for all Tickets, so that a job that leaves its queue and comes
 	// back cannot take a late confirmation for a new one.
 	revision     uint64
@@ -33,6 +35,8 @@ type Ticket struct {
 	stored uint64
 	// askedForNodes is true once the current scale-up attempt has needed a new node.
 	askedForNodes bool
+	// widest are the admission's pod sets from when it had the most pods.
+	widest []v1alpha1.PodSetAdmission
 }
 
 // New returns the Ticket of a job that was just queued. Creation times count only

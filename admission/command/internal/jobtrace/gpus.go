@@ -3,7 +3,6 @@ package jobtrace
 import (
 	"errors"
 	"fmt"
-	"regexp"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -11,11 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	resourcehelper "k8s.io/component-helpers/resource"
 	"k8s.io/utils/ptr"
-)
 
-// gpuName matches the resources and DeviceClasses of GPUs and of parts of one, such as amd.com/gpu,
-// nvidia.com/mig-1g.10gb and gpu.nvidia.com. It does not match one such as nvidia.com/gpumem.
-var gpuName = regexp.MustCompile(`(^|/)(gpu($|\.)|mig[.-])`)
+	"github.com/gpugate/gpugate/internal/accounting"
+)
 
 // gpuCounter counts the GPUs of pods. A part of a GPU counts as a whole one.
 type gpuCounter struct {
@@ -37,7 +34,7 @@ func newGPUCounter(o *Objects) *gpuCounter {
 		c.claims[types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}] = &claim.Spec
 	}
 	for _, class := range o.DeviceClasses.Items {
-		if gpuName.MatchString(ptr.Deref(class.Spec.ExtendedResourceName, "")) {
+		if accounting.IsGPU(ptr.Deref(class.Spec.ExtendedResourceName, "")) {
 			c.gpuClasses.Insert(class.Name)
 		}
 	}
@@ -48,7 +45,7 @@ func newGPUCounter(o *Objects) *gpuCounter {
 func (c *gpuCounter) count(pod *corev1.Pod, pods int64) (int64, error) {
 	var gpus int64
 	for name, quantity := range resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{}) {
-		if gpuName.MatchString(string(name)) {
+		if accounting.IsGPU(string(name)) {
 			gpus += quantity.Value()
 		}
 	}
@@ -93,7 +90,7 @@ func (c *gpuCounter) countClaimed(spec *resourcev1.ResourceClaimSpec) (int64, er
 		}
 		switch {
 		case exact == nil || ptr.Deref(exact.AdminAccess, false):
-		case !gpuName.MatchString(exact.DeviceClassName) && !c.gpuClasses.Has(exact.DeviceClassName):
+		case !accounting.IsGPU(exact.DeviceClassName) && !c.gpuClasses.Has(exact.DeviceClassName):
 		case exact.AllocationMode == resourcev1.DeviceAllocationModeAll:
 			return 0, errors.New("asks for all of a node's GPUs, and does not say how many those were")
 		default:

@@ -159,6 +159,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		{"single", "{name: lab}", `{name: "lab\nkind: Secret"}`, "no valid name"},
 		{"single", "{name: any}", "{name: other}", "ResourceFlavor any: it is not given"},
 		{"single", "{name: lab}", "{name: " + strings.Repeat("x", 70) + "}", "too long"},
+		{"checks", "kind: ConfigMap", "kind: Configmap", "no such kind"},
 		{"hierarchy", "{name: company}\nspec:", "{name: company}\nspec:\n  parentName: research", "its own ancestor"},
 	} {
 		result, err := convert(strings.Replace(setup(t, c.setup), c.from, c.to, 1))

@@ -51,6 +51,8 @@ func (s *setup) add(o objectfile.Object) error {
 		return s.addConfigMap(o)
 	case o.GVK.Group != group && slices.Contains(kinds, o.GVK.Kind):
 		return fmt.Errorf("%s: apiVersion is %s, and Kueue's is %s", o, o.GVK.GroupVersion(), kueue.GroupVersion)
+	case o.GVK.Group == "" && !objectfile.Scheme.Recognizes(o.GVK):
+		return fmt.Errorf("%s: apiVersion %s has no such kind", o, o.GVK.GroupVersion())
 	case o.GVK.Group != group:
 		return nil
 	}
