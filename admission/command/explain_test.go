@@ -110,8 +110,26 @@ func TestExplainOnFiles(t *testing.T) {
 		"a CronJob": {
 			file: "apiVersion: batch/v1\nkind: CronJob\nmetadata: {name: c}\nspec: {jobTemplate: {spec: {template: {spec: " + podSpec + "}}}}", want: "main: 1 on a",
 		},
-		"one pod for its group": {file: template + groupPod("p", "3"), exit: 1, want: "2 of 3 pods fit"},
-		"a whole group":         {file: template + groupPod("p", "2") + groupPod("q", "2"), want: "main: 2 on a"},
+		"a Deployment": {
+			file: template + "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: d}\nspec: {replicas: 2, template: {spec: " + podSpec + "}}", want: "main: 2 on a",
+		},
+		"a StatefulSet with a volume of no class": {
+			file: "apiVersion: apps/v1\nkind: StatefulSet\nmetadata: {name: s}\n" +
+				"spec: {volumeClaimTemplates: [{metadata: {name: data}, spec: {accessModes: [ReadWriteOnce], storageClassName: missing}}], template: {spec: " + podSpec + "}}",
+			exit: 2, want: `"missing"`,
+		},
+		"a LeaderWorkerSet": {
+			file: template + "apiVersion: leaderworkerset.x-k8s.io/v1\nkind: LeaderWorkerSet\nmetadata: {name: l}\n" +
+				"spec: {leaderWorkerTemplate: {size: 3, workerTemplate: {spec: " + podSpec + "}}}",
+			exit: 1, want: "2 of 3 pods fit",
+		},
+		"a label on the Deployment itself": {
+			file: "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: d, labels: {gpugate.dev/queue: q}}\nspec: {template: {spec: " + podSpec + "}}",
+			exit: 2, want: "put it in its pod template",
+		},
+		"a job beside a Deployment": {file: job("j", "") + "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: d}", want: "job/j"},
+		"one pod for its group":     {file: template + groupPod("p", "3"), exit: 1, want: "2 of 3 pods fit"},
+		"a whole group":             {file: template + groupPod("p", "2") + groupPod("q", "2"), want: "main: 2 on a"},
 		"a JobSet": {
 			file: template + "apiVersion: jobset.x-k8s.io/v1alpha2\nkind: JobSet\nmetadata: {name: s}\n" +
 				"spec: {replicatedJobs: [{name: workers, replicas: 2, template: {spec: {template: {spec: " + podSpec + "}}}}]}",

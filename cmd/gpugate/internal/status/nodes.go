@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -41,6 +42,7 @@ func (o *objects) nodeStates() (map[nodestate.State]int, []Node) {
 type nodeJudge struct {
 	rules      []*v1alpha1.ReadinessRule
 	classifier nodestate.Classifier
+	avoided    map[string]v1alpha1.AvoidedNode
 }
 
 func (o *objects) nodeJudge() nodeJudge {
@@ -53,7 +55,13 @@ func (o *objects) nodeJudge() nodeJudge {
 	for i := range o.pools.Items {
 		pools = append(pools, &o.pools.Items[i])
 	}
-	return nodeJudge{rules, nodestate.NewClassifier(rules).WithPools(pools, nil)}
+	avoided := map[string]v1alpha1.AvoidedNode{}
+	for _, queue := range o.queues.Items {
+		for _, node := range queue.Status.AvoidedNodes {
+			avoided[node.Name] = node
+		}
+	}
+	return nodeJudge{rules, nodestate.NewClassifier(rules).WithPools(pools, nil), avoided}
 }
 
 func (j nodeJudge) describe(node *corev1.Node) Node {
@@ -67,6 +75,8 @@ const (
 	cordoned nodestate.State = "Cordoned"
 	// failing nodes are left in service only because maxUnhealthy is reached.
 	failing nodestate.State = "Failing"
+	// triedLast nodes have failed several jobs in a row.
+	triedLast nodestate.State = "TriedLast"
 	// degraded nodes have some GPUs fenced.
 	degraded nodestate.State = "Degraded"
 )
@@ -79,6 +89,8 @@ func (j nodeJudge) stateOf(node *corev1.Node) nodestate.State {
 		return cordoned
 	case nodestate.IsHeldBack(node):
 		return failing
+	case j.avoided[node.Name].Name != "":
+		return triedLast
 	case len(gpureport.Fenced(node)) > 0:
 		return degraded
 	default:
@@ -100,6 +112,9 @@ func (j nodeJudge) cause(node *corev1.Node, state nodestate.State) string {
 	}
 	if state == failing {
 		causes = append(causes, "left in service because maxUnhealthy is reached")
+	}
+	if avoided, ok := j.avoided[node.Name]; ok {
+		causes = append(causes, fmt.Sprintf("tried last until %s: %s", avoided.Until.UTC().Format(time.RFC3339), avoided.Message))
 	}
 	for _, failure := range gpureport.Fenced(node) {
 		causes = append(causes, "fenced "+failure.String())

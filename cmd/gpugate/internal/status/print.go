@@ -102,7 +102,7 @@ func (r *Report) runningTable(now time.Time, limit int) string {
 
 func (r *Report) nodeTable(now time.Time, limit int) string {
 	var counts []string
-	for _, state := range []nodestate.State{nodestate.Usable, degraded, failing, cordoned, nodestate.Starting, nodestate.Unhealthy, nodestate.NotReady, nodestate.Deleting} {
+	for _, state := range []nodestate.State{nodestate.Usable, degraded, triedLast, failing, cordoned, nodestate.Starting, nodestate.Unhealthy, nodestate.NotReady, nodestate.Deleting} {
 		if n := r.NodeCounts[state]; n > 0 {
 			counts = append(counts, fmt.Sprintf("%d %s", n, state))
 		}
