@@ -4,6 +4,7 @@ kind: Queue
 metadata:
   name: research
 spec:
+  order: ShortFirst
   quotas:
   - name: gpus
     resource: nvidia.com/gpu

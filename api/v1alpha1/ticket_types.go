@@ -179,6 +179,11 @@ type Admission struct {
 	// +optional
 	PodSets []PodSetAdmission `json:"podSets,omitempty"`
 
+	// SurplusPods are the UIDs of the pods that the job last gave up to a preemptor.
+	// +listType=atomic
+	// +optional
+	SurplusPods []types.UID `json:"surplusPods,omitempty"`
+
 	// RecoveringSince is set while the job waits to replace a lost node.
 	// +optional
 	RecoveringSince *metav1.Time `json:"recoveringSince,omitempty"`

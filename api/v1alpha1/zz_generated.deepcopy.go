@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
@@ -32,6 +33,11 @@ func (in *Admission) DeepCopyInto(out *Admission) {
 		for i := range *in {
 			(*in)[i].DeepCopyInto(&(*out)[i])
 		}
+	}
+	if in.SurplusPods != nil {
+		in, out := &in.SurplusPods, &out.SurplusPods
+		*out = make([]types.UID, len(*in))
+		copy(*out, *in)
 	}
 	if in.RecoveringSince != nil {
 		in, out := &in.RecoveringSince, &out.RecoveringSince

@@ -24,6 +24,7 @@ metadata:
   name: "2869ce"
 spec:
   parent: all
+  order: ShortFirst
   pools: [h100]
   quotas:
   - {resource: nvidia.com/gpu, min: 48}
@@ -34,6 +35,7 @@ metadata:
   name: "7f04ca"
 spec:
   parent: all
+  order: ShortFirst
   pools: [h100]
   quotas:
   - {resource: nvidia.com/gpu, min: 48}
@@ -44,6 +46,7 @@ metadata:
   name: "e13805"
 spec:
   parent: all
+  order: ShortFirst
   pools: [h100]
   quotas:
   - {resource: nvidia.com/gpu, min: 48}
@@ -54,6 +57,7 @@ metadata:
   name: "ee9e8c"
 spec:
   parent: all
+  order: ShortFirst
   pools: [h100]
   quotas:
   - {resource: nvidia.com/gpu, min: 48}

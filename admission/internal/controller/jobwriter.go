@@ -118,7 +118,7 @@ func priorityOf(intent, previous engine.Intent) int {
 	switch {
 	case len(intent.Pins) > 0:
 		return 2
-	case intent.Step != engine.NoStep, intent.Job == nil, holdsQuota(previous.Ticket) != holdsQuota(intent.Ticket):
+	case intent.Step != engine.NoStep, len(intent.Surplus) > 0, intent.Job == nil, holdsQuota(previous.Ticket) != holdsQuota(intent.Ticket):
 		return 1
 	default:
 		return 0
@@ -188,7 +188,7 @@ func (w *jobWriter) write(ctx context.Context, r *record, intent engine.Intent, 
 			}
 		}
 	}
-	return errors.Join(err, w.step(ctx, r, intent), w.pin(ctx, r, intent.Pins))
+	return errors.Join(err, w.step(ctx, r, intent), w.jobs.DeleteSurplus(ctx, intent.Surplus), w.pin(ctx, r, intent.Pins))
 }
 
 // deferDuringBurst queues the job again for the writes that can wait, and says which

@@ -5,6 +5,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	storagev1 "k8s.io/api/storage/v1"
@@ -39,6 +40,8 @@ func (c *Controller) startWatches(ctx context.Context) ([]cache.InformerSynced, 
 		watch.Start(ctx, core.Nodes(), c.handlerFor(&corev1.Node{})),
 		watch.Start(ctx, core.Pods(""), c.handlerFor(&corev1.Pod{})),
 		watch.Start(ctx, core.Namespaces(), c.handlerFor(&corev1.Namespace{})),
+		watch.Start(ctx, core.ResourceQuotas(""), c.handlerFor(&corev1.ResourceQuota{})),
+		watch.Start(ctx, c.clients.Kube.PolicyV1().PodDisruptionBudgets(""), c.handlerFor(&policyv1.PodDisruptionBudget{})),
 		watch.Start(ctx, core.PersistentVolumes(), c.handlerFor(&corev1.PersistentVolume{})),
 		watch.Start(ctx, core.PersistentVolumeClaims(""), c.handlerFor(&corev1.PersistentVolumeClaim{})),
 		watch.Start(ctx, c.clients.Kube.StorageV1().StorageClasses(), c.handlerFor(&storagev1.StorageClass{})),

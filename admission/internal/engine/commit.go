@@ -32,7 +32,7 @@ func (c *cycle) commit(r *request, o *outcome) {
 		c.failScaleUp(job, o.message())
 		return
 	case preempt:
-		c.evictVictims(r, o.victims)
+		c.evictVictims(r, o)
 	case scaleUp, askAutoscaler:
 		c.awaitNodes(r, o.scaleUp)
 	}
@@ -61,6 +61,11 @@ func (c *cycle) noteEffects(r *request, o *outcome) {
 	}
 	c.setEffects(job, next)
 	job.drained = o.drained
+	if o.holds {
+		c.promised[job] = o.assignments
+	} else if o.scaleUp != nil && o.scaleUp.source.Pool != "" {
+		c.promised[job] = o.scaleUp.assignments
+	}
 	if next.holds || next.scalesUp || next.reserves {
 		c.holders++
 	}
@@ -82,7 +87,7 @@ func (c *cycle) askForDryRuns(r *request, o *outcome) {
 	for i, shape := range r.shapes {
 		set := r.job.podSet(r.podSets[i].Name)
 		isRefused := c.shapes.refusals[set.Key] != nil
-		if o.needsDryRun && (isRefused || !r.isFresh(shape, c.now)) || !isRefused && !r.isKnown(shape) {
+		if o.needsDryRun && (isRefused || shape.overQuota != nil || !r.isFresh(shape, c.now)) || !isRefused && !r.isKnown(shape) {
 			c.shapes.ask(r.job.namespace, set, c.now)
 		}
 	}
@@ -116,13 +121,18 @@ func (c *cycle) admit(r *request, planned []placement.Assignment) {
 	c.jobs.resync(job)
 }
 
-func (c *cycle) evictVictims(r *request, victims []*jobState) {
-	for _, victim := range victims {
+func (c *cycle) evictVictims(r *request, o *outcome) {
+	for _, victim := range o.victims {
 		cause := fmt.Sprintf("whose priority %d is higher than %d", r.job.ticket.Priority(), victim.ticket.Priority())
 		if victim.ticket.Queue() != r.queue.Name {
 			cause = fmt.Sprintf("which takes back the guarantee of queue %s", r.queue.Guarantor().Name)
 		}
-		victim.evict(ticket.Eviction{Reason: v1alpha1.ReasonPreempted, Message: fmt.Sprintf("preempted by job %s, %s", r.job.name(), cause), By: r.job.name()})
+		message := fmt.Sprintf("preempted by job %s, %s", r.job.name(), cause)
+		if pods := o.surplus[victim]; pods != nil {
+			c.shrink(victim, pods, message)
+		} else {
+			victim.evict(ticket.Eviction{Reason: v1alpha1.ReasonPreempted, Message: message, By: r.job.name()})
+		}
 		victim.mode.account(victim)
 		c.jobs.resync(victim)
 	}
@@ -168,6 +178,7 @@ func (c *cycle) leaveWaiting(r *request, o *outcome) {
 			c.trigger.wakeAt(deadline)
 		} else {
 			c.evictForLostNode(job)
+			job.mode.account(job)
 			c.jobs.resync(job)
 		}
 	case job.isAdmitted(), o.action == reject, o.action == evaluated:

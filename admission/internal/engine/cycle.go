@@ -24,6 +24,8 @@ type cycle struct {
 	deadlines *deadlines
 	// isForecast is true for a cycle that has yet to come, in which nothing is bought or evicted.
 	isForecast bool
+	// promised are the pods of the jobs that are about to start, which ResourceQuotas must have room for.
+	promised map[*jobState][]placement.Assignment
 	// holders counts the jobs that something is kept for.
 	holders int
 	queues  map[string]*queueProgress
@@ -57,6 +59,7 @@ func newCycle(ctx context.Context, s *state) *cycle {
 		future:          capacity{s.observed.cluster.View(), s.ledger.Fork()},
 		growth:          newGrowth(s.pools.shares.next()),
 		queues:          map[string]*queueProgress{},
+		promised:        map[*jobState][]placement.Assignment{},
 		misfits:         map[searchKey]*placement.Result{},
 		refreshMessages: !s.now.Before(s.trigger.messagesAt),
 	}

@@ -248,6 +248,7 @@ func (e *Engine) writeIntents(logger klog.Logger) {
 		intent := Intent{UID: job.uid, Revision: revision.Number, Job: job.object, Ticket: revision.Object, Step: job.step, Events: revision.Events}
 		if job.isAdmitted() {
 			intent.Withdrawn = job.admission.withdrawn
+			intent.Surplus = s.surplusOf(job)
 			intent.Pins = s.pendingPins(job)
 		}
 		logEvictions(logger, job, intent.Events)

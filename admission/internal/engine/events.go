@@ -134,8 +134,17 @@ func (e *Engine) observePod(pod *corev1.Pod, exists bool) {
 		owner = ""
 	}
 	isOurs := tracked.stamp != nil || pinning.IsGated(pod)
-	owner = cmp.Or(e.kueue.workloads.observePod(pod, exists && !isOurs), owner)
-	e.updateLoad(pod, owner, exists)
+	workload := e.kueue.workloads.observePod(pod, exists && !isOurs)
+	owner = cmp.Or(workload, s.jobs.ownerOf(pod.UID, owner))
+	if !isOurs && workload == "" && isPreemptible(pod) {
+		s.trigger.wakeIf(s.observed.preemptible.set(pod, exists))
+		e.updateLoad(pod, owner, false)
+	} else {
+		e.updateLoad(pod, owner, exists)
+	}
+	if s.observed.resourceQuotas.SetPod(pod, exists) {
+		s.trigger.wakeForHost()
+	}
 
 	if job, before := s.jobs.removePod(pod.UID); before != nil {
 		tracked.podHistory = before.podHistory

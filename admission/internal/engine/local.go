@@ -114,6 +114,7 @@ func (m *localMode) syncWaiting(job *jobState) {
 // syncAdmitted fits a job's assignments to its pods and nodes as they are now, and
 // releases the pods that have one.
 func (m *localMode) syncAdmitted(job *jobState) {
+	m.detachSurplus(job)
 	a := job.admission
 	if job.ticket.IsStored(a.releasedIn) {
 		a.released = nil

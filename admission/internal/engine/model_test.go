@@ -46,6 +46,8 @@ type model struct {
 	roll   dice
 	nodes  []string
 	limits map[string]int
+	// dryRunsSeen is the count of dry runs at the last decision.
+	dryRunsSeen int
 	// submitted numbers the jobs.
 	submitted int
 	// decided is the engine's latest word on each job.
@@ -107,6 +109,7 @@ func TestRandomHistories(t *testing.T) {
 		}
 		t.Repeat(actions)
 		m.checkAtRest()
+		m.checkAllStart()
 	})
 }
 
@@ -180,7 +183,7 @@ func (m *model) changeStock() {
 func (m *model) editQueue(name string) {
 	if name == "org" {
 		m.limits[name] = m.roll(12, 64)
-		m.set(queue(name, atMost(m.limits[name])))
+		m.set(queue(name, atMost(m.limits[name]), fading(pick(m.roll, 0, time.Hour))))
 		return
 	}
 	m.limits[name] = m.roll(8, 32)
@@ -189,6 +192,9 @@ func (m *model) editQueue(name string) {
 		if m.roll.oneIn(2) {
 			options = append(options, option)
 		}
+	}
+	if m.roll.oneIn(3) {
+		options = append(options, shortFirst, weighing(m.roll(0, 3)))
 	}
 	if len(m.pools) > 0 && !m.roll.oneIn(3) {
 		options = append(options, scalingUp)
@@ -254,6 +260,7 @@ func gpusOf(assignments []pinning.StoredAssignment) (gpus int) {
 
 // checkAdmissions runs on every decision.
 func (m *model) checkAdmissions(intents []engine.Intent) {
+	defer m.checkGuarantees(m.plainAdmissions(intents))
 	grew := map[string]bool{}
 	for _, intent := range intents {
 		ticket := intent.Ticket
@@ -261,7 +268,7 @@ func (m *model) checkAdmissions(intents []engine.Intent) {
 			grew[ticket.Spec.Queue], grew["org"] = true, true
 			delete(m.owed, "default/"+ticket.Spec.JobRef.Name)
 		}
-		if m.owed != nil && slices.ContainsFunc(intent.Events, func(e engine.Event) bool { return e.Reason == preempted }) {
+		if m.owed != nil && slices.ContainsFunc(intent.Events, func(e engine.Event) bool { return e.Reason == preempted && e.Evicted }) {
 			m.owed[ticket.Status.Evictions.By] = true
 		}
 		m.decided[intent.UID] = ticket

@@ -10,6 +10,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	policyv1 "k8s.io/api/policy/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -19,6 +20,7 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
+	"github.com/gpugate/gpugate/admission/internal/resourcequota"
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/autoscalers"
@@ -38,6 +40,9 @@ type observed struct {
 	gpuPools        map[string]*v1alpha1.GPUPool
 	rules           map[string]*v1alpha1.ReadinessRule
 	priorityClasses map[string]*schedulingv1.PriorityClass
+	resourceQuotas  *resourcequota.Tracker
+	budgets         disruptionBudgets
+	preemptible     *preemptiblePods
 	// daemons are by NAMESPACE/NAME.
 	daemons map[string]*placement.Pod
 	// extendedResources maps each DeviceClass that has an extendedResourceName to it.
@@ -45,7 +50,7 @@ type observed struct {
 }
 
 func newObserved(features placement.Features) *observed {
-	return &observed{
+	o := &observed{
 		cluster:           placement.NewCluster(features),
 		gaps:              deviceGaps{},
 		nodes:             map[string]*corev1.Node{},
@@ -56,7 +61,11 @@ func newObserved(features placement.Features) *observed {
 		priorityClasses:   map[string]*schedulingv1.PriorityClass{},
 		daemons:           map[string]*placement.Pod{},
 		extendedResources: map[string]string{},
+		budgets:           disruptionBudgets{},
 	}
+	o.resourceQuotas = resourcequota.NewTracker(o.devicesOf)
+	o.preemptible = newPreemptiblePods(o)
+	return o
 }
 
 // change is what an event has made out of date.
@@ -104,6 +113,12 @@ func (o *observed) update(obj runtime.Object, exists bool) (c change) {
 			c.concerns = func(job *jobState) bool { return job.namespace == obj.Name }
 		}
 		put(o.namespaces, obj.Name, obj.Labels, exists)
+	case *corev1.ResourceQuota:
+		if o.resourceQuotas.SetQuota(obj, exists) {
+			c.concerns = func(job *jobState) bool { return job.namespace == obj.Namespace }
+		}
+	case *policyv1.PodDisruptionBudget:
+		o.budgets.set(obj, exists)
 	case *schedulingv1.PriorityClass:
 		put(o.priorityClasses, obj.Name, obj, exists)
 		c.concerns = func(*jobState) bool { return true }

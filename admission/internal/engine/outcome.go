@@ -60,6 +60,8 @@ type outcome struct {
 	assignments []placement.Assignment
 	holds       bool
 	victims     []*jobState
+	// surplus has the victims that go on, and the pods that each gives up.
+	surplus map[*jobState][]*trackedPod
 	// preempting is true while the job waits for evicted pods to leave.
 	preempting bool
 	scaleUp    *scaleUpPlan

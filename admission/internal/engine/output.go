@@ -51,8 +51,10 @@ type Intent struct {
 	// the autoscaler would buy for them and for the real pods.
 	Withdrawn []string
 	Step      Step
-	Pins      []pinning.Pin
-	Events    []Event
+	// Surplus are pods to delete, without their job counting that as a failure.
+	Surplus []*corev1.Pod
+	Pins    []pinning.Pin
+	Events  []Event
 }
 
 // Step is a write to the job itself.

@@ -50,7 +50,7 @@ func (p *planner) plan() *outcome {
 	o := p.job.mode.plan(p)
 	o = p.evaluate(o)
 	if !p.cycle.isForecast {
-		o = p.deferIfNotReady(o)
+		o = p.deferIfOverResourceQuota(p.deferIfNotReady(o))
 	}
 	o.reservation = p.planReservation(o)
 

@@ -39,18 +39,22 @@ func (p preemptor) preempt(s search, scopes []scope, misfit *fitError) *outcome 
 	var victims []*jobState
 	var assignments []placement.Assignment
 	if len(borrowers) > 0 {
+		s.guarantor = p.queue.Guarantor()
 		victims, assignments = p.reclaim(s, scopes, borrowers, own)
 	}
 	if victims == nil {
+		s.guarantor = nil
 		victims, assignments = p.fewestVictims(s, scopes, own)
 	}
 	if len(victims) == 0 {
 		return nil
 	}
-	return &outcome{
+	o := &outcome{
 		action: preempt, reason: misfit.reason, message: says(exitsMessage), verdict: v1alpha1.VerdictMustPreempt,
 		victims: victims, assignments: assignments, holds: true, preempting: true, misfit: misfit,
 	}
+	p.shrinkWherePossible(o, s, scopes)
+	return o
 }
 
 // candidates returns the jobs that this one may evict, cheapest first.
@@ -122,7 +126,6 @@ func compareVictims(a, b *jobState) int {
 // reclaim finds victims for a plan within the queue's guarantee, and takes from no
 // queue that is down to its own.
 func (p preemptor) reclaim(s search, scopes []scope, borrowers, own []*jobState) ([]*jobState, []placement.Assignment) {
-	s.guarantor = p.queue.Guarantor()
 	wanted := p.likely(fewestPods)
 	borrowing := func(candidates []*jobState) []*jobState {
 		ledger := p.stayingLedger()
@@ -157,6 +160,8 @@ func (p preemptor) fewestVictims(s search, scopes []scope, candidates []*jobStat
 	if len(candidates) == 0 || !fits(candidates) {
 		return nil, nil
 	}
+	protected := p.cycle.observed.budgets.protected(candidates)
+	candidates = protectedLast(candidates, protected)
 	needed := sort.Search(len(candidates), func(n int) bool { return fits(candidates[:n]) })
 	victims := spare(candidates[:needed], fits)
 
@@ -164,7 +169,8 @@ func (p preemptor) fewestVictims(s search, scopes []scope, candidates []*jobStat
 		dearest := victims[len(victims)-1]
 		others := candidates[needed:min(len(candidates), needed+maxSingleVictimTrials)]
 		if i := slices.IndexFunc(others, func(job *jobState) bool {
-			return job.ticket.Priority() <= dearest.ticket.Priority() && job.hasScheduled() == dearest.hasScheduled() && fits([]*jobState{job})
+			isAsCheap := job.ticket.Priority() <= dearest.ticket.Priority() && job.hasScheduled() == dearest.hasScheduled()
+			return isAsCheap && protected.Has(job) == protected.Has(dearest) && fits([]*jobState{job})
 		}); i >= 0 {
 			victims = others[i : i+1]
 		}
@@ -180,7 +186,7 @@ func (p preemptor) fewestVictims(s search, scopes []scope, candidates []*jobStat
 // spare returns a subset of victims that still fits and from which none can be
 // dropped, sparing the dearest first. It tries whole runs at once, since in a large
 // cluster most of the cheap jobs are on the wrong nodes.
-func spare(victims []*jobState, fits func([]*jobState) bool) []*jobState {
+func spare[T any](victims []T, fits func([]T) bool) []T {
 	for run := max(1, len(victims)/2); ; run /= 2 {
 		for end := len(victims); end > 0; end -= run {
 			if rest := slices.Concat(victims[:max(0, end-run)], victims[end:]); fits(rest) {

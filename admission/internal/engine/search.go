@@ -146,9 +146,13 @@ func (p *planner) fit(s search, scopes []scope) ([]placement.Assignment, *fitErr
 		return nil, nil
 	}
 
+	namespaceQuota := p.namespaceQuotaIn(s)
+	if misfit := namespaceQuota.check(); misfit != nil {
+		return nil, misfit
+	}
 	switch result := p.place(s, scopes); {
 	case result.Fits:
-		return p.avoidNodes(s, scopes, result.Assignments), nil
+		return namespaceQuota.trim(p.avoidNodes(s, scopes, result.Assignments)), nil
 	case result.Invalid != nil:
 		return nil, &fitError{reason: v1alpha1.ReasonInvalid, message: says(result.Invalid.Error()), invalid: true}
 	case result.TimedOut:
@@ -241,6 +245,7 @@ func (p *planner) placeIn(s search, sc scope) *placement.Result {
 				s.view.Assume(node)
 			}
 		}
+		s.view = p.cycle.observed.preemptible.asSeenBy(p.job.object, s.view)
 		request := p.placementRequest(s)
 		request.Eligible = p.eligibility(s, sc)
 		result = s.view.Place(p.cycle.ctx, request)
@@ -293,12 +298,13 @@ func (p *planner) placementRequest(s search) placement.Request {
 	if s.guarantor != nil {
 		request.Limits = append(request.Limits, s.ledger.GuaranteeLimits(s.guarantor, p.job.namespace)...)
 	}
-	if triesLast := p.cycle.failures.triesLast(p.job); triesLast != nil && s.rank == nil {
+	triesLast, preemptible := p.cycle.failures.triesLast(p.job), p.cycle.observed.preemptible.byNode
+	if s.rank == nil && (triesLast != nil || len(preemptible) > 0) {
 		request.Rank = func(node *corev1.Node) int {
-			if triesLast(node.Name) {
-				return 1
+			if triesLast != nil && triesLast(node.Name) {
+				return 2
 			}
-			return 0
+			return min(1, len(preemptible[node.Name]))
 		}
 	}
 	return request

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"maps"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,8 @@ const (
 	// dryRunPatience is how long a job keeps others waiting for its dry run. A namespace's
 	// webhook may hang for much longer.
 	dryRunPatience = time.Second
+	// patientDryRuns is for how many dry runs a job keeps its nodes while a ResourceQuota's status catches up.
+	patientDryRuns = 5
 	// A refused dry run is retried with a back-off between these.
 	firstDryRunRetry, lastDryRunRetry = time.Second, 2 * time.Minute
 )
@@ -33,6 +36,8 @@ type shape struct {
 	answered   bool
 	answers    int
 	freshUntil time.Time
+	// overQuota is set if the last dry run met a full ResourceQuota. All else had accepted the pod by then.
+	overQuota *podRefusal
 	// askedAt is set while a dry run is under way.
 	askedAt time.Time
 	// waiters are synced again when it returns.
@@ -45,6 +50,12 @@ type podRefusal struct {
 	message string
 	count   int
 	retryAt time.Time
+}
+
+// followedBy returns the next refusal in a row. The receiver is nil for the first.
+func (r *podRefusal) followedBy(err error, now time.Time) *podRefusal {
+	count := cmp.Or(r, &podRefusal{}).count + 1
+	return &podRefusal{message: err.Error(), count: count, retryAt: now.Add(backoff(firstDryRunRetry, lastDryRunRetry, count))}
 }
 
 // shapeCache remembers dry runs, and asks for new ones.
@@ -143,14 +154,19 @@ func (c *shapeCache) answer(key string, pod *corev1.Pod, err error, now time.Tim
 	s.askedAt = time.Time{}
 	s.answered = true
 	s.answers++
-	if err != nil {
-		count := cmp.Or(c.refusals[key], &podRefusal{}).count + 1
-		c.refusals[key] = &podRefusal{message: err.Error(), count: count, retryAt: now.Add(backoff(firstDryRunRetry, lastDryRunRetry, count))}
+	isOverQuota := err != nil && strings.Contains(err.Error(), "exceeded quota")
+	if err != nil && !isOverQuota {
+		c.refusals[key] = c.refusals[key].followedBy(err, now)
 		return waiters
 	}
 	delete(c.refusals, key)
 	s.isReal = true
 	s.freshUntil = now.Add(dryRunValidity)
+	if isOverQuota {
+		s.overQuota = s.overQuota.followedBy(err, now)
+		return waiters
+	}
+	s.overQuota = nil
 	// Keeping an equal pod keeps placement's caches warm.
 	if current := placement.NewPod(pod); !schedulesAlike(s.pod.Object(), current.Object()) {
 		s.pod = current

@@ -35,8 +35,7 @@ func (w *world) runCluster() {
 			w.removePod(pod)
 		case pod.DeletionTimestamp != nil:
 		case unwanted:
-			pod.DeletionTimestamp, pod.goneAt, w.busy = new(metav1.NewTime(w.now.Add(90*time.Second))), w.now.Add(job.stopAfter), true
-			w.engine.Set(pod.DeepCopy())
+			w.terminate(pod)
 		default:
 			active[job]++
 			w.createClaim(pod)
@@ -52,6 +51,11 @@ func (w *world) runCluster() {
 			w.createPod(job)
 		}
 	}
+}
+
+func (w *world) terminate(pod *modelPod) {
+	pod.DeletionTimestamp, pod.goneAt, w.busy = new(metav1.NewTime(w.now.Add(90*time.Second))), w.now.Add(pod.job.stopAfter), true
+	w.engine.Set(pod.DeepCopy())
 }
 
 func (w *world) createPod(job *modelJob) {

@@ -307,6 +307,11 @@ func (w *world) write(uid types.UID) {
 			engine.DropHold:    annotated(v1alpha1.AnnotationHold, "false"),
 		}[intent.Step])
 	}
+	for _, pod := range w.pods {
+		if pod.DeletionTimestamp == nil && slices.ContainsFunc(intent.Surplus, func(surplus *corev1.Pod) bool { return surplus.UID == pod.UID }) {
+			w.terminate(pod)
+		}
+	}
 	for _, pin := range intent.Pins {
 		if i := slices.IndexFunc(w.pods, func(pod *modelPod) bool { return pod.UID == pin.Pod.UID }); i >= 0 && pinning.IsGated(w.pods[i].Pod) {
 			stamp, _ := json.Marshal(pin.Stamp)

@@ -35,6 +35,7 @@ var Kinds = []Kind{
 	{corev1.SchemeGroupVersion.WithKind("Namespace"), false},
 	{corev1.SchemeGroupVersion.WithKind("Node"), false},
 	{corev1.SchemeGroupVersion.WithKind("Pod"), true},
+	{corev1.SchemeGroupVersion.WithKind("ResourceQuota"), true},
 	{corev1.SchemeGroupVersion.WithKind("PersistentVolume"), false},
 	{corev1.SchemeGroupVersion.WithKind("PersistentVolumeClaim"), true},
 	{storagev1.SchemeGroupVersion.WithKind("StorageClass"), false},

@@ -20,7 +20,7 @@ import (
 // Strip drops, in place, what placement never reads from an object that
 // Cluster.Set or SetPod takes. Of a pod it keeps all labels, the annotations
 // that KeepsAnnotation names, owner references,
-// scheduling gates, affinity, volumes from claims, phase and the conditions PodScheduled and
+// scheduling gates, affinity, priority, deadline, volumes from claims, phase and the conditions PodScheduled and
 // DisruptionTarget. What is left of a pod is enough to count it as load. Only one
 // that has gpugate's gate keeps enough to give to NewPod.
 func Strip(obj runtime.Object) {
@@ -109,6 +109,7 @@ func stripPod(pod *corev1.Pod) {
 	pod.Spec = corev1.PodSpec{
 		NodeName: spec.NodeName, HostNetwork: spec.HostNetwork, Affinity: spec.Affinity,
 		SchedulingGates: spec.SchedulingGates, ResourceClaims: spec.ResourceClaims,
+		Priority: spec.Priority, PriorityClassName: spec.PriorityClassName, ActiveDeadlineSeconds: spec.ActiveDeadlineSeconds,
 		Resources: spec.Resources, Overhead: spec.Overhead, Volumes: claimedVolumes(spec.Volumes, isGated),
 		Containers: stripContainers(spec.Containers, spec.HostNetwork), InitContainers: stripContainers(spec.InitContainers, spec.HostNetwork),
 	}

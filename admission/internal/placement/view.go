@@ -86,6 +86,9 @@ func (v *View) Without(gone func(owner types.UID) bool) *View {
 	return fork
 }
 
+// Gone returns the owners that the view lacks. The caller must not modify it.
+func (v *View) Gone() sets.Set[types.UID] { return v.gone }
+
 // Hold adds assignments to this view only. They act like reserved ones and come after them.
 func (v *View) Hold(owner types.UID, assignments []Assignment) {
 	v.holders++

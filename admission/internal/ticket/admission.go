@@ -5,6 +5,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -27,6 +28,11 @@ func (t *Ticket) SetPodSets(podSets []v1alpha1.PodSetAdmission) {
 	t.noteWidest()
 	t.object.Status.Admission.PodSets = podSets
 	t.Touch()
+}
+
+// SetSurplusPods records the pods that an admitted job gives up.
+func (t *Ticket) SetSurplusPods(pods []types.UID) {
+	setDeep(t, &t.object.Status.Admission.SurplusPods, pods)
 }
 
 // SetRecovering records whether an admitted job waits to replace a lost node.

@@ -22,7 +22,8 @@ rules:
 {{- end }}
 {{- if $admission.enabled }}
 # Admission. The policy gpugate-controller narrows what it may do to pods and jobs.
-- {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces, persistentvolumes, persistentvolumeclaims, resourcequotas], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, create, patch, delete]}
 # The policy gpugate-nominations narrows this to the nominated node of a queued pod.
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}

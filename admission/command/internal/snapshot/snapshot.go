@@ -9,6 +9,7 @@ import (
 	"io"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -43,6 +44,10 @@ func Take(ctx context.Context, c client.Client, server discovery.ServerVersionIn
 	var objects []runtime.Object
 	for _, kind := range objectfile.Kinds {
 		listed, err := list(ctx, c, kind)
+		// A role that was written for an earlier release does not cover these.
+		if apierrors.IsForbidden(err) && (kind.Kind == "ResourceQuota" || kind.Kind == "StorageClass") {
+			continue
+		}
 		if err != nil {
 			return nil, fmt.Errorf("listing %s objects: %w", kind.Kind, err)
 		}
