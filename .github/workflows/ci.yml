@@ -11,23 +11,23 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        stage: [lint, test, oldest, node, peers, soak]
+        stage: [lint, test, oldest, node, karpenter, peers, soak]
     steps:
     - uses: actions/checkout@v5
     - uses: actions/setup-go@v6
       with: {go-version: "1.26", check-latest: true}
     - uses: mamba-org/setup-micromamba@v2
-      if: matrix.stage == 'oldest' || matrix.stage == 'node'
+      if: matrix.stage == 'oldest' || matrix.stage == 'node' || matrix.stage == 'karpenter'
       with: {init-shell: none}
     - uses: actions/cache@v4
       with:
         path: ~/.cache/gpugate
         key: gpugate-${{ matrix.stage }}-${{ hashFiles('Makefile', 'hack/make/*', 'tools/**/go.sum', 'sandbox/**/*.sum') }}
         restore-keys: gpugate-${{ matrix.stage }}-
-    - if: matrix.stage != 'node'
+    - if: matrix.stage != 'node' && matrix.stage != 'karpenter'
       run: .ci/run ${{ matrix.stage }}
-    - if: matrix.stage == 'node'
-      run: sudo env "PATH=$PATH" .ci/run node
+    - if: matrix.stage == 'node' || matrix.stage == 'karpenter'
+      run: sudo env "PATH=$PATH" .ci/run ${{ matrix.stage }}
 
   kind:
     runs-on: ubuntu-latest
