@@ -70,6 +70,10 @@ func Read(ctx context.Context, reader client.Reader, controllerNamespace string)
 		}
 		c.unusable = append(c.unusable, stored.Faults(ours.list)...)
 	}
+	// No check reads the records, so the right to do so is not needed.
+	if meta.IsNoMatchError(reader.List(ctx, &v1alpha1.UsageRecordList{}, client.Limit(1))) {
+		c.missingCRDs = append(c.missingCRDs, "usagerecords."+v1alpha1.GroupVersion.Group)
+	}
 	for _, list := range []client.ObjectList{&c.nodes, &c.pods, &c.daemonSets, &c.deployments, &c.classes, &c.slices, &c.validatingPolicies, &c.validatingBindings} {
 		if err := reader.List(ctx, list); err != nil {
 			return nil, err
