@@ -37,6 +37,38 @@ request.userInfo.username == "system:serviceaccount:{{ .Values.namespaces.contro
 [dyn(null)]).filter(template, template != null).map(template, {{ include "gpugate.cel.gated" "template" }})
 {{- end }}
 
+{{/* The JSON patch that suspends a job, on several lines. A patch makes no parents, so each missing one is added first. */}}
+{{- define "gpugate.cel.suspendPatch" -}}
+{{- range include "gpugate.kinds" . | fromYamlArray }}
+{{ include "gpugate.cel.isKind" . }} ?
+  {{- $fields := splitList "." .suspend }}
+  {{- $pointer := "" }}
+  {{- range $i, $field := $fields }}
+  {{- $pointer = printf "%s/%s" $pointer ($field | replace "~" "~0" | replace "/" "~1") }}
+  {{- if lt (add1 $i) (len $fields) }}
+  (dyn(object){{ include "gpugate.cel.path" (slice $fields 0 (add1 $i) | join ".") }}.hasValue() ? [] : [JSONPatch{op: "add", path: {{ toJson $pointer }}, value: {}}]) +
+  {{- end }}
+  {{- end }}
+  [JSONPatch{op: "add", path: {{ toJson $pointer }}, value: true}] :
+{{- end }}
+[]
+{{- end }}
+
+{{/* The JSON patch that gates a pod. Takes the pod. */}}
+{{- define "gpugate.cel.gatePatch" -}}
+(has({{ . }}.spec.schedulingGates) ? [] : [JSONPatch{op: "add", path: "/spec/schedulingGates", value: []}]) + [JSONPatch{op: "add", path: "/spec/schedulingGates/-", value: {"name": "gpugate.dev/admission"}}]
+{{- end }}
+
+{{/* Takes a list: the root, and a pod or a pod template. */}}
+{{- define "gpugate.cel.wantsGPUs" -}}
+{{- $require := (index . 0).Values.admission.requireQueue }}
+{{- $pod := index . 1 }}
+{{- if $require.claims }}size({{ $pod }}.spec.?resourceClaims.orValue([])) > 0 || {{ end -}}
+({{ $pod }}.spec.containers + {{ $pod }}.spec.?initContainers.orValue([])).exists(container, {{ "" -}}
+[container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(amounts, {{ "" -}}
+amounts.exists(name, string(amounts[name]) != "0" && {{ toJson $require.resourcePrefixes }}.exists(prefix, name.startsWith(prefix)))))
+{{- end }}
+
 {{/* Whether Kueue waits for gpugate before it admits the object. */}}
 {{- define "gpugate.cel.kueueGated" -}}
 {{ . }}.metadata.?annotations[?"kueue.x-k8s.io/admission-gated-by"].orValue("").split(",").exists(gate, gate.trim() == "gpugate.dev/admission")

@@ -131,21 +131,8 @@ spec:
   mutations:
   - patchType: JSONPatch
     jsonPatch:
-      # A JSON patch makes no parents, so each missing one is added first.
       expression: |-
-        {{- range $kinds }}
-        {{ include "gpugate.cel.isKind" . }} ?
-          {{- $fields := splitList "." .suspend }}
-          {{- $pointer := "" }}
-          {{- range $i, $field := $fields }}
-          {{- $pointer = printf "%s/%s" $pointer ($field | replace "~" "~0" | replace "/" "~1") }}
-          {{- if lt (add1 $i) (len $fields) }}
-          (dyn(object){{ include "gpugate.cel.path" (slice $fields 0 (add1 $i) | join ".") }}.hasValue() ? [] : [JSONPatch{op: "add", path: {{ toJson $pointer }}, value: {}}]) +
-          {{- end }}
-          {{- end }}
-          [JSONPatch{op: "add", path: {{ toJson $pointer }}, value: true}] :
-        {{- end }}
-        []
+        {{- include "gpugate.cel.suspendPatch" . | trim | nindent 8 }}
 {{- include "gpugate.queueBindings" (list . "Mutating" "gpugate-suspend-jobs") }}
 {{- end }}
 {{- end }}

@@ -153,8 +153,7 @@ spec:
   - patchType: JSONPatch
     jsonPatch:
       expression: >-
-        (has(object.spec.schedulingGates) ? [] : [JSONPatch{op: "add", path: "/spec/schedulingGates", value: []}]) +
-        [JSONPatch{op: "add", path: "/spec/schedulingGates/-", value: {"name": "gpugate.dev/admission"}}]
+        {{ include "gpugate.cel.gatePatch" "object" }}
 {{- include "gpugate.queueBindings" (list . "Mutating" "gpugate-gate-pods") }}
 {{- end }}
 {{- end }}

@@ -25,13 +25,7 @@ spec:
       request.resource.resource == "pods" ? dyn(object) : variables.workload.spec.template
   - name: wantsGPUs
     expression: >-
-      {{- if $require.claims }}
-      size(variables.pod.spec.?resourceClaims.orValue([])) > 0 ||
-      {{- end }}
-      (variables.pod.spec.containers + variables.pod.spec.?initContainers.orValue([])).exists(container,
-      [container.?resources.?limits.orValue({}), container.?resources.?requests.orValue({})].exists(amounts,
-      amounts.exists(name, string(amounts[name]) != "0" &&
-      {{ toJson $require.resourcePrefixes }}.exists(prefix, name.startsWith(prefix)))))
+      {{ include "gpugate.cel.wantsGPUs" (list . "variables.pod") }}
   # The pods of a Deployment or a StatefulSet are queued one by one.
   - name: labels
     expression: >-
@@ -40,6 +34,10 @@ spec:
     expression: >-
       (request.resource.resource != "pods" || {{ include "gpugate.cel.gated" "variables.pod" }}) && (
       {{ include "gpugate.queueLabels" . }}.exists(label, label in variables.labels) ||
+      {{- if include "gpugate.canMutate" . }}
+      (request.resource.resource in ["cronjobs", "deployments", "statefulsets"] && !("kueue.x-k8s.io/queue-name" in variables.labels) &&
+      namespaceObject.metadata.?labels[?"gpugate.dev/default-queue"].orValue("") != "") ||
+      {{- end }}
       "gpugate.dev/owner" in object.metadata.?annotations.orValue({}) ||
       {{ include "gpugate.cel.isChild" (list . "object") }})
   validations:
