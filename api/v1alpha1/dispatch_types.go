@@ -37,18 +37,17 @@ type DispatchStatus struct {
 	// +optional
 	Answers []WorkerAnswer `json:"answers,omitempty"`
 
-	// Choice is the one worker that may run the job, or buy nodes or evict for it.
+	// Choice is the one worker that may act for the job.
 	// +optional
 	Choice *WorkerChoice `json:"choice,omitempty"`
 
-	// Setbacks has the latest failure of each worker that was chosen.
+	// Setbacks are each chosen worker's latest failure.
 	// +listType=map
 	// +listMapKey=cluster
 	// +optional
 	Setbacks []WorkerSetback `json:"setbacks,omitempty"`
 
-	// PreemptAfter is set when the job preempted for quota and then no worker
-	// took it. Until that time it preempts no more.
+	// PreemptAfter is when the job may preempt again, after no worker took it.
 	// +optional
 	PreemptAfter *metav1.Time `json:"preemptAfter,omitempty"`
 }

@@ -7,8 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// GPUPool describes an autoscaled group of identical nodes, so that gpugate can
-// tell how many of them a job needs even when none exists.
+// GPUPool is an autoscaled group of identical nodes, which may have none yet.
 //
 // +kubebuilder:object:root=true
 // +kubebuilder:resource:scope=Cluster,categories=gpugate
@@ -31,18 +30,18 @@ type GPUPool struct {
 
 // GPUPoolSpec names a pool's nodes and bounds its growth.
 type GPUPoolSpec struct {
-	// NodeSelector holds labels that the autoscaler's template for the pool carries.
+	// NodeSelector is labels of the autoscaler's template for the pool.
 	// +kubebuilder:validation:MinProperties=1
 	// +kubebuilder:validation:MaxProperties=32
 	NodeSelector map[string]string `json:"nodeSelector"`
 
-	// MaxNodes is the size past which gpugate asks for no node. Unset, it is what the
-	// autoscaler shows of its own limit, if anything.
+	// MaxNodes is the largest size to ask for. Unset, it is the autoscaler's limit, if
+	// visible.
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	MaxNodes *int32 `json:"maxNodes,omitempty"`
 
-	// MaxNodesPerDomain is that size for each value in domains, as for one node group in each zone.
+	// MaxNodesPerDomain is the same for each value in domains, such as a zone.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100000
 	// +optional
@@ -61,19 +60,17 @@ type GPUPoolSpec struct {
 	// +optional
 	StartupTaints []StartupTaint `json:"startupTaints,omitempty"`
 
-	// Domains lists, by node label, the values that a require-same gang may be
-	// bought in, best first.
+	// Domains are, by node label, where a require-same gang may get new nodes, best
+	// first.
 	// +kubebuilder:validation:MaxProperties=16
 	// +optional
 	Domains map[string][]string `json:"domains,omitempty"`
 
-	// Node is the shape of one node. What it leaves out is learned from a ready
-	// node and kept in status.
+	// Node is the shape of one node. What it leaves out is learned.
 	// +optional
 	Node *NodeShape `json:"node,omitempty"`
 
-	// Autoscaler is the program that grows the pool. It decides the form of the placeholders.
-	// Unset, it is told from the pool's nodes and the autoscalers' objects.
+	// Autoscaler is what grows the pool. Unset, it is detected.
 	// +optional
 	Autoscaler Autoscaler `json:"autoscaler,omitempty"`
 }
@@ -153,7 +150,7 @@ type DeviceGroup struct {
 	// +optional
 	Capacity map[resourcev1.QualifiedName]resourcev1.DeviceCapacity `json:"capacity,omitempty"`
 
-	// AllowMultipleAllocations says that claims may share one device's capacity.
+	// AllowMultipleAllocations lets claims share one device.
 	// +optional
 	AllowMultipleAllocations bool `json:"allowMultipleAllocations,omitempty"`
 
@@ -209,11 +206,11 @@ type GPUPoolStatus struct {
 	// +optional
 	Starting int32 `json:"starting"`
 
-	// Asked counts the nodes that are asked for and have not joined.
+	// Asked counts nodes asked for and not yet joined.
 	// +optional
 	Asked int32 `json:"asked"`
 
-	// Node is the shape learned from the pool's ready nodes. It outlives them.
+	// Node is the learned shape, which outlives the nodes.
 	// +optional
 	Node *NodeShape `json:"node,omitempty"`
 

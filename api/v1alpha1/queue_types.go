@@ -62,8 +62,8 @@ type QueueSpec struct {
 	// +optional
 	Pools []string `json:"pools,omitempty"`
 
-	// Workers are the WorkerClusters that run this queue's jobs, best first. Each
-	// needs a Queue of the same name. Empty means that jobs run in this cluster.
+	// Workers are the WorkerClusters that run its jobs, best first. Empty means this
+	// cluster.
 	// +kubebuilder:validation:MaxItems=32
 	// +kubebuilder:validation:items:MinLength=1
 	// +kubebuilder:validation:items:MaxLength=253
@@ -71,8 +71,7 @@ type QueueSpec struct {
 	// +optional
 	Workers []string `json:"workers,omitempty"`
 
-	// Policy says what a job that cannot run does to those behind it: under
-	// Priority it is passed over, under Block it holds the queue.
+	// Policy says whether a job that cannot run is passed over, or blocks the queue.
 	// +kubebuilder:default=Priority
 	// +optional
 	Policy QueuePolicy `json:"policy,omitempty"`
@@ -83,8 +82,8 @@ type QueueSpec struct {
 	// +optional
 	Order QueueOrder `json:"order,omitempty"`
 
-	// Weight is the queue's share, among its siblings, of what is borrowed. It
-	// defaults to the number of GPUs that it is guaranteed, or else 1.
+	// Weight is its share, among siblings, of what is borrowed. Unset, it is its
+	// guaranteed GPUs, or else 1.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:XValidation:rule="!string(self).startsWith('-')",message="must not be negative"
 	// +optional
@@ -116,8 +115,8 @@ type QueueSpec struct {
 	// +optional
 	Preemption Preemption `json:"preemption,omitzero"`
 
-	// ReserveAfter is how long the first job in line waits for room before nodes
-	// are kept for it as they drain. Unset, it follows the queue's run times.
+	// ReserveAfter is how long the first job waits before nodes are kept for it.
+	// Unset, it follows the queue's run times.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 10m"
 	// +optional
 	ReserveAfter *metav1.Duration `json:"reserveAfter,omitempty"`
@@ -132,24 +131,22 @@ type QueueSpec struct {
 	// +optional
 	StopPolicy StopPolicy `json:"stopPolicy,omitempty"`
 
-	// BindTimeout is how long a pod may take from its release to its node
-	// before its job gives back its quota.
+	// BindTimeout is how long a released pod may stay unbound before its job is
+	// requeued.
 	// +kubebuilder:default="2m"
 	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="must be a positive duration such as 2m"
 	// +optional
 	BindTimeout *metav1.Duration `json:"bindTimeout,omitempty"`
 
-	// RecoveryTimeout is how long a job that lost a node may wait for another
-	// before it is requeued.
+	// RecoveryTimeout is how long a job may wait to replace a lost node.
 	// +kubebuilder:default="0s"
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 5m"
 	// +optional
 	RecoveryTimeout *metav1.Duration `json:"recoveryTimeout,omitempty"`
 
-	// MoveOffUnhealthy requeues a job, with no failure counted, when a GPU that
-	// it has is fenced or one of its nodes gets an unhealthy taint. In the whole
-	// cluster, jobs are moved off at most one node a minute. It has no effect
-	// with kueue or workers: set it on the workers' Queues.
+	// MoveOffUnhealthy requeues a job, with no failure counted, when its GPU is fenced
+	// or its node unhealthy. The cluster moves jobs off at most one node a minute. It
+	// has no effect with kueue or workers.
 	// +optional
 	MoveOffUnhealthy bool `json:"moveOffUnhealthy,omitempty"`
 
@@ -158,8 +155,8 @@ type QueueSpec struct {
 	// +optional
 	ScaleUp ScaleUpPolicy `json:"scaleUp,omitzero"`
 
-	// Kueue makes the queue stand in front of Kueue, which then keeps the quota.
-	// It excludes quotas, parent and preemption.
+	// Kueue puts the queue in front of Kueue. It excludes quotas, parent, preemption
+	// and runTime.
 	// +optional
 	Kueue KueueFront `json:"kueue,omitzero"`
 }
@@ -212,8 +209,7 @@ const (
 
 // KueueFront says which of Kueue's Workloads wait for ready nodes.
 type KueueFront struct {
-	// ClusterQueues are those whose Workloads get quota only once ready nodes
-	// can serve them.
+	// ClusterQueues are those whose Workloads wait for ready nodes.
 	// +kubebuilder:validation:MaxItems=256
 	// +kubebuilder:validation:items:MinLength=1
 	// +kubebuilder:validation:items:MaxLength=253
@@ -309,8 +305,7 @@ type Preemption struct {
 	// +optional
 	Reclaim bool `json:"reclaim,omitempty"`
 
-	// MinRunTime protects this queue's jobs from preemption for so long after
-	// their admission.
+	// MinRunTime is how long after its admission a job is safe from preemption.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 15m"
 	// +optional
 	MinRunTime *metav1.Duration `json:"minRunTime,omitempty"`
@@ -359,8 +354,7 @@ type QueueStatus struct {
 	// +optional
 	Used map[string]resource.Quantity `json:"used,omitempty"`
 
-	// AwaitingNodes is what jobs that are scaling up ask for, by quota name. It
-	// is never part of Used.
+	// AwaitingNodes is what jobs that are scaling up ask for, apart from used.
 	// +optional
 	AwaitingNodes map[string]resource.Quantity `json:"awaitingNodes,omitempty"`
 
@@ -376,8 +370,8 @@ type QueueStatus struct {
 	// +optional
 	History QueueHistory `json:"history,omitzero"`
 
-	// AvoidedNodes have failed several jobs in a row, the last of them in this
-	// queue. The jobs of every queue try them last.
+	// AvoidedNodes failed several jobs in a row, the last in this queue. Every queue
+	// tries them last.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=64
@@ -397,7 +391,7 @@ type QueueHistory struct {
 	// +optional
 	Borrowed *PastUse `json:"borrowed,omitempty"`
 
-	// RunTimes has one entry for each group of like jobs, most recent first.
+	// RunTimes are by group of like jobs, most recent first.
 	// +kubebuilder:validation:MaxItems=64
 	// +listType=atomic
 	// +optional

@@ -68,14 +68,13 @@ type ReadinessRuleSpec struct {
 	// +optional
 	EnforcementMode EnforcementMode `json:"enforcementMode,omitempty"`
 
-	// DryRun only counts, in the status, what the rule would do. Turning it on
-	// takes the rule's UnhealthyTaint off its nodes.
+	// DryRun only counts what the rule would do, and removes its unhealthyTaint from
+	// nodes.
 	// +kubebuilder:default=false
 	// +optional
 	DryRun bool `json:"dryRun,omitempty"`
 
-	// UnhealthyTaint marks a node that is past StartupTimeout or, in continuous
-	// mode, that fails after it has started.
+	// UnhealthyTaint marks a stuck node or, in continuous mode, one that fails later.
 	// +kubebuilder:default={key: "status-taint.cluster-autoscaler.kubernetes.io/gpu-unhealthy", effect: NoSchedule}
 	// +kubebuilder:validation:XValidation:rule="size(self.key) <= 253 && self.key.matches('^(([a-z0-9]+([.]|-+))*[a-z0-9]+/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$')",message="key must be a qualified name such as example.com/gpu-unhealthy"
 	// +kubebuilder:validation:XValidation:rule="!self.key.startsWith('readiness.k8s.io/') && !self.key.startsWith('startup-taint.cluster-autoscaler.kubernetes.io/')",message="key must not be a startup key: on running nodes those can stop the autoscaler"
@@ -84,9 +83,8 @@ type ReadinessRuleSpec struct {
 	// +optional
 	UnhealthyTaint *corev1.Taint `json:"unhealthyTaint,omitempty"`
 
-	// MaxUnhealthy is a count, or a percentage of the rule's running nodes,
-	// rounded up. No further running node is tainted, or has GPUs fenced, past it.
-	// Nodes that are paused for a change of driver or MIG layout do not count.
+	// MaxUnhealthy is the most running nodes to taint or fence, as a count or a
+	// percentage, rounded up. Nodes paused for a driver or MIG change do not count.
 	// +kubebuilder:default="20%"
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self <= 1000000 : self.matches('^(100|[1-9]?[0-9])%$')",message="must be a count from 0 to 1000000, or a percentage from 0% to 100%"
 	// +optional
@@ -104,9 +102,8 @@ type ReadinessRuleSpec struct {
 	// +optional
 	MaxFencedGPUs *intstr.IntOrString `json:"maxFencedGPUs,omitempty"`
 
-	// RecoverAfter is how long an unhealthy node must meet the conditions before
-	// it loses UnhealthyTaint. It doubles each time that the node soon fails
-	// again, up to 64 times its value.
+	// RecoverAfter is how long an unhealthy node must pass before its taint goes. It
+	// doubles with each relapse, up to 64 times.
 	// +kubebuilder:default="10s"
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s') && duration(self) <= duration('24h')",message="must be a duration from 0s to 24h"
 	// +optional
@@ -211,35 +208,35 @@ type ReadinessRuleStatus struct {
 	// +optional
 	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
 
-	// Nodes is how many nodes the rule selects: the sum of the next six counts.
+	// Nodes counts all selected nodes.
 	// +optional
 	Nodes int32 `json:"nodes"`
-	// Starting nodes have the startup taint.
+	// Starting counts nodes with the startup taint.
 	// +optional
 	Starting int32 `json:"starting"`
-	// Stuck nodes have the startup taint and are past StartupTimeout.
+	// Stuck counts those past startupTimeout.
 	// +optional
 	Stuck int32 `json:"stuck"`
-	// Ready nodes are running and meet the conditions.
+	// Ready counts running nodes that pass.
 	// +optional
 	Ready int32 `json:"ready"`
-	// Unhealthy nodes are running and have UnhealthyTaint.
+	// Unhealthy counts running nodes with unhealthyTaint.
 	// +optional
 	Unhealthy int32 `json:"unhealthy"`
-	// Failing nodes are running and fail the conditions, but are not tainted.
+	// Failing counts running nodes that fail and are not tainted.
 	// +optional
 	Failing int32 `json:"failing"`
-	// Unreported nodes are running and have yet to report a condition.
+	// Unreported counts running nodes with no condition yet.
 	// +optional
 	Unreported int32 `json:"unreported"`
 
-	// Stale nodes, in any state, have a condition whose heartbeat has stopped.
+	// Stale counts nodes, in any state, whose heartbeat has stopped.
 	// +optional
 	Stale int32 `json:"stale"`
-	// HeldBack nodes are failing, and only MaxUnhealthy keeps the taint off them.
+	// HeldBack counts failing nodes that maxUnhealthy leaves untainted.
 	// +optional
 	HeldBack int32 `json:"heldBack"`
-	// Fenced nodes are running and have single GPUs taken out of service.
+	// Fenced counts running nodes with GPUs out of service.
 	// +optional
 	Fenced int32 `json:"fenced"`
 
@@ -256,14 +253,14 @@ type ReadinessRuleStatus struct {
 
 // DryRunCounts says what a rule would do if it were enforced.
 type DryRunCounts struct {
-	// WouldLift is how many nodes would lose the startup taint.
+	// WouldLift counts startup taints to lift.
 	WouldLift int32 `json:"wouldLift"`
-	// WouldTaint is how many nodes would get UnhealthyTaint.
+	// WouldTaint counts nodes to mark unhealthy.
 	WouldTaint int32 `json:"wouldTaint"`
-	// WouldFence is how many nodes would have single GPUs fenced instead.
+	// WouldFence counts nodes with GPUs to fence.
 	// +optional
 	WouldFence int32 `json:"wouldFence,omitempty"`
-	// WouldDelete is how many nodes would be deleted.
+	// WouldDelete counts nodes to delete.
 	WouldDelete int32 `json:"wouldDelete"`
 }
 

@@ -29,6 +29,7 @@ type UsageRecordStatus struct {
 
 // UsageRow is the time that GPUs spent in one state, for one tenant in one pool.
 type UsageRow struct {
+	// State is as in `gpugate usage`.
 	State GPUState `json:"state"`
 
 	// +kubebuilder:validation:MaxLength=63

@@ -38,9 +38,8 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: |-
-          GPUPool describes an autoscaled group of identical nodes, so that gpugate can
-          tell how many of them a job needs even when none exists.
+        description: GPUPool is an autoscaled group of identical nodes, which may
+          have none yet.
         properties:
           apiVersion:
             description: |-
@@ -63,9 +62,7 @@ spec:
             description: GPUPoolSpec names a pool's nodes and bounds its growth.
             properties:
               autoscaler:
-                description: |-
-                  Autoscaler is the program that grows the pool. It decides the form of the placeholders.
-                  Unset, it is told from the pool's nodes and the autoscalers' objects.
+                description: Autoscaler is what grows the pool. Unset, it is detected.
                 enum:
                 - ClusterAutoscaler
                 - Karpenter
@@ -76,29 +73,28 @@ spec:
                     type: string
                   type: array
                 description: |-
-                  Domains lists, by node label, the values that a require-same gang may be
-                  bought in, best first.
+                  Domains are, by node label, where a require-same gang may get new nodes, best
+                  first.
                 maxProperties: 16
                 type: object
               maxNodes:
                 description: |-
-                  MaxNodes is the size past which gpugate asks for no node. Unset, it is what the
-                  autoscaler shows of its own limit, if anything.
+                  MaxNodes is the largest size to ask for. Unset, it is the autoscaler's limit, if
+                  visible.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               maxNodesPerDomain:
-                description: MaxNodesPerDomain is that size for each value in domains,
-                  as for one node group in each zone.
+                description: MaxNodesPerDomain is the same for each value in domains,
+                  such as a zone.
                 format: int32
                 maximum: 100000
                 minimum: 0
                 type: integer
               node:
-                description: |-
-                  Node is the shape of one node. What it leaves out is learned from a ready
-                  node and kept in status.
+                description: Node is the shape of one node. What it leaves out is
+                  learned.
                 properties:
                   allocatable:
                     additionalProperties:
@@ -148,8 +144,8 @@ spec:
                       description: DeviceGroup is a number of like devices.
                       properties:
                         allowMultipleAllocations:
-                          description: AllowMultipleAllocations says that claims may
-                            share one device's capacity.
+                          description: AllowMultipleAllocations lets claims share
+                            one device.
                           type: boolean
                         attributes:
                           additionalProperties:
@@ -382,8 +378,8 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: NodeSelector holds labels that the autoscaler's template
-                  for the pool carries.
+                description: NodeSelector is labels of the autoscaler's template for
+                  the pool.
                 maxProperties: 32
                 minProperties: 1
                 type: object
@@ -430,8 +426,7 @@ spec:
             description: GPUPoolStatus counts a pool's nodes and remembers their shape.
             properties:
               asked:
-                description: Asked counts the nodes that are asked for and have not
-                  joined.
+                description: Asked counts nodes asked for and not yet joined.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
@@ -498,8 +493,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               node:
-                description: Node is the shape learned from the pool's ready nodes.
-                  It outlives them.
+                description: Node is the learned shape, which outlives the nodes.
                 properties:
                   allocatable:
                     additionalProperties:
@@ -549,8 +543,8 @@ spec:
                       description: DeviceGroup is a number of like devices.
                       properties:
                         allowMultipleAllocations:
-                          description: AllowMultipleAllocations says that claims may
-                            share one device's capacity.
+                          description: AllowMultipleAllocations lets claims share
+                            one device.
                           type: boolean
                         attributes:
                           additionalProperties:

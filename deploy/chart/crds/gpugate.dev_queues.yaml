@@ -78,8 +78,8 @@ spec:
               bindTimeout:
                 default: 2m
                 description: |-
-                  BindTimeout is how long a pod may take from its release to its node
-                  before its job gives back its quota.
+                  BindTimeout is how long a released pod may stay unbound before its job is
+                  requeued.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a positive duration such as 2m
@@ -97,13 +97,12 @@ spec:
                 type: object
               kueue:
                 description: |-
-                  Kueue makes the queue stand in front of Kueue, which then keeps the quota.
-                  It excludes quotas, parent and preemption.
+                  Kueue puts the queue in front of Kueue. It excludes quotas, parent, preemption
+                  and runTime.
                 properties:
                   clusterQueues:
-                    description: |-
-                      ClusterQueues are those whose Workloads get quota only once ready nodes
-                      can serve them.
+                    description: ClusterQueues are those whose Workloads wait for
+                      ready nodes.
                     items:
                       maxLength: 253
                       minLength: 1
@@ -121,10 +120,9 @@ spec:
                 type: integer
               moveOffUnhealthy:
                 description: |-
-                  MoveOffUnhealthy requeues a job, with no failure counted, when a GPU that
-                  it has is fenced or one of its nodes gets an unhealthy taint. In the whole
-                  cluster, jobs are moved off at most one node a minute. It has no effect
-                  with kueue or workers: set it on the workers' Queues.
+                  MoveOffUnhealthy requeues a job, with no failure counted, when its GPU is fenced
+                  or its node unhealthy. The cluster moves jobs off at most one node a minute. It
+                  has no effect with kueue or workers.
                 type: boolean
               namespaceSelector:
                 description: NamespaceSelector says who may submit. Empty means everyone.
@@ -189,9 +187,8 @@ spec:
                 type: string
               policy:
                 default: Priority
-                description: |-
-                  Policy says what a job that cannot run does to those behind it: under
-                  Priority it is passed over, under Block it holds the queue.
+                description: Policy says whether a job that cannot run is passed over,
+                  or blocks the queue.
                 enum:
                 - Priority
                 - Block
@@ -209,9 +206,8 @@ spec:
                 description: Preemption says whom this queue's jobs may evict.
                 properties:
                   minRunTime:
-                    description: |-
-                      MinRunTime protects this queue's jobs from preemption for so long after
-                      their admission.
+                    description: MinRunTime is how long after its admission a job
+                      is safe from preemption.
                     type: string
                     x-kubernetes-validations:
                     - message: must be a duration such as 15m
@@ -314,17 +310,16 @@ spec:
                     == (has(b.name) ? b.name : b.resource)))'
               recoveryTimeout:
                 default: 0s
-                description: |-
-                  RecoveryTimeout is how long a job that lost a node may wait for another
-                  before it is requeued.
+                description: RecoveryTimeout is how long a job may wait to replace
+                  a lost node.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration such as 5m
                   rule: duration(self) >= duration('0s')
               reserveAfter:
                 description: |-
-                  ReserveAfter is how long the first job in line waits for room before nodes
-                  are kept for it as they drain. Unset, it follows the queue's run times.
+                  ReserveAfter is how long the first job waits before nodes are kept for it.
+                  Unset, it follows the queue's run times.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration such as 10m
@@ -412,8 +407,8 @@ spec:
                 - type: integer
                 - type: string
                 description: |-
-                  Weight is the queue's share, among its siblings, of what is borrowed. It
-                  defaults to the number of GPUs that it is guaranteed, or else 1.
+                  Weight is its share, among siblings, of what is borrowed. Unset, it is its
+                  guaranteed GPUs, or else 1.
                 maxLength: 64
                 pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                 x-kubernetes-int-or-string: true
@@ -422,8 +417,8 @@ spec:
                   rule: '!string(self).startsWith(''-'')'
               workers:
                 description: |-
-                  Workers are the WorkerClusters that run this queue's jobs, best first. Each
-                  needs a Queue of the same name. Empty means that jobs run in this cluster.
+                  Workers are the WorkerClusters that run its jobs, best first. Empty means this
+                  cluster.
                 items:
                   maxLength: 253
                   minLength: 1
@@ -458,8 +453,8 @@ spec:
                 type: integer
               avoidedNodes:
                 description: |-
-                  AvoidedNodes have failed several jobs in a row, the last of them in this
-                  queue. The jobs of every queue try them last.
+                  AvoidedNodes failed several jobs in a row, the last in this queue. Every queue
+                  tries them last.
                 items:
                   description: AvoidedNode is a node that is used only when no other
                     has room.
@@ -494,9 +489,8 @@ spec:
                   maxLength: 64
                   pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                   x-kubernetes-int-or-string: true
-                description: |-
-                  AwaitingNodes is what jobs that are scaling up ask for, by quota name. It
-                  is never part of Used.
+                description: AwaitingNodes is what jobs that are scaling up ask for,
+                  apart from used.
                 type: object
               conditions:
                 description: Conditions are Valid and CanScaleUp.
@@ -621,8 +615,7 @@ spec:
                     - current
                     type: object
                   runTimes:
-                    description: RunTimes has one entry for each group of like jobs,
-                      most recent first.
+                    description: RunTimes are by group of like jobs, most recent first.
                     items:
                       description: RunTimes sums up how long some jobs ran. Recent
                         ones count most.

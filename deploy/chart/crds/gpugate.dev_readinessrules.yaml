@@ -141,8 +141,8 @@ spec:
               dryRun:
                 default: false
                 description: |-
-                  DryRun only counts, in the status, what the rule would do. Turning it on
-                  takes the rule's UnhealthyTaint off its nodes.
+                  DryRun only counts what the rule would do, and removes its unhealthyTaint from
+                  nodes.
                 type: boolean
               enforcementMode:
                 default: bootstrap-only
@@ -170,9 +170,8 @@ spec:
                 - type: string
                 default: 20%
                 description: |-
-                  MaxUnhealthy is a count, or a percentage of the rule's running nodes,
-                  rounded up. No further running node is tainted, or has GPUs fenced, past it.
-                  Nodes that are paused for a change of driver or MIG layout do not count.
+                  MaxUnhealthy is the most running nodes to taint or fence, as a count or a
+                  percentage, rounded up. Nodes paused for a driver or MIG change do not count.
                 x-kubernetes-int-or-string: true
                 x-kubernetes-validations:
                 - message: must be a count from 0 to 1000000, or a percentage from
@@ -247,9 +246,8 @@ spec:
               recoverAfter:
                 default: 10s
                 description: |-
-                  RecoverAfter is how long an unhealthy node must meet the conditions before
-                  it loses UnhealthyTaint. It doubles each time that the node soon fails
-                  again, up to 64 times its value.
+                  RecoverAfter is how long an unhealthy node must pass before its taint goes. It
+                  doubles with each relapse, up to 64 times.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration from 0s to 24h
@@ -316,9 +314,8 @@ spec:
                 default:
                   effect: NoSchedule
                   key: status-taint.cluster-autoscaler.kubernetes.io/gpu-unhealthy
-                description: |-
-                  UnhealthyTaint marks a node that is past StartupTimeout or, in continuous
-                  mode, that fails after it has started.
+                description: UnhealthyTaint marks a stuck node or, in continuous mode,
+                  one that fails later.
                 properties:
                   effect:
                     description: |-
@@ -432,27 +429,25 @@ spec:
                 description: DryRun is present while the rule is a dry run.
                 properties:
                   wouldDelete:
-                    description: WouldDelete is how many nodes would be deleted.
+                    description: WouldDelete counts nodes to delete.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
                   wouldFence:
-                    description: WouldFence is how many nodes would have single GPUs
-                      fenced instead.
+                    description: WouldFence counts nodes with GPUs to fence.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
                   wouldLift:
-                    description: WouldLift is how many nodes would lose the startup
-                      taint.
+                    description: WouldLift counts startup taints to lift.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
                   wouldTaint:
-                    description: WouldTaint is how many nodes would get UnhealthyTaint.
+                    description: WouldTaint counts nodes to mark unhealthy.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
@@ -463,29 +458,26 @@ spec:
                 - wouldTaint
                 type: object
               failing:
-                description: Failing nodes are running and fail the conditions, but
-                  are not tainted.
+                description: Failing counts running nodes that fail and are not tainted.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               fenced:
-                description: Fenced nodes are running and have single GPUs taken out
-                  of service.
+                description: Fenced counts running nodes with GPUs out of service.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               heldBack:
-                description: HeldBack nodes are failing, and only MaxUnhealthy keeps
-                  the taint off them.
+                description: HeldBack counts failing nodes that maxUnhealthy leaves
+                  untainted.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               nodes:
-                description: 'Nodes is how many nodes the rule selects: the sum of
-                  the next six counts.'
+                description: Nodes counts all selected nodes.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
@@ -496,39 +488,38 @@ spec:
                 format: int64
                 type: integer
               ready:
-                description: Ready nodes are running and meet the conditions.
+                description: Ready counts running nodes that pass.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               stale:
-                description: Stale nodes, in any state, have a condition whose heartbeat
-                  has stopped.
+                description: Stale counts nodes, in any state, whose heartbeat has
+                  stopped.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               starting:
-                description: Starting nodes have the startup taint.
+                description: Starting counts nodes with the startup taint.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               stuck:
-                description: Stuck nodes have the startup taint and are past StartupTimeout.
+                description: Stuck counts those past startupTimeout.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               unhealthy:
-                description: Unhealthy nodes are running and have UnhealthyTaint.
+                description: Unhealthy counts running nodes with unhealthyTaint.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               unreported:
-                description: Unreported nodes are running and have yet to report a
-                  condition.
+                description: Unreported counts running nodes with no condition yet.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648

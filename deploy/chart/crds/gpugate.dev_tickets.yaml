@@ -418,8 +418,7 @@ spec:
                     - cluster
                     x-kubernetes-list-type: map
                   choice:
-                    description: Choice is the one worker that may run the job, or
-                      buy nodes or evict for it.
+                    description: Choice is the one worker that may act for the job.
                     properties:
                       charges:
                         description: |-
@@ -540,15 +539,13 @@ spec:
                     - verdict
                     type: object
                   preemptAfter:
-                    description: |-
-                      PreemptAfter is set when the job preempted for quota and then no worker
-                      took it. Until that time it preempts no more.
+                    description: PreemptAfter is when the job may preempt again, after
+                      no worker took it.
                     format: date-time
                     pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                   setbacks:
-                    description: Setbacks has the latest failure of each worker that
-                      was chosen.
+                    description: Setbacks are each chosen worker's latest failure.
                     items:
                       description: WorkerSetback is a dispatch that ended on the worker's
                         side.

@@ -72,7 +72,7 @@ spec:
                       maxLength: 63
                       type: string
                     state:
-                      description: GPUState is what a GPU spends time on.
+                      description: State is as in `gpugate usage`.
                       enum:
                       - Used
                       - Unqueued
