@@ -44,11 +44,13 @@ type setup struct {
 
 	defaultQueue       string
 	queues, namespaces sets.Set[string]
-	notes              []string
+	// defaultQueues are by namespace.
+	defaultQueues map[string]string
+	notes         []string
 }
 
 func newSetup(ctx context.Context, given []runtime.Object, options Options) (*setup, error) {
-	s := &setup{engineOptions: engine.DefaultOptions, defaultQueue: options.Queue, queues: sets.New[string](), namespaces: sets.New[string]()}
+	s := &setup{engineOptions: engine.DefaultOptions, defaultQueue: options.Queue, queues: sets.New[string](), namespaces: sets.New[string](), defaultQueues: map[string]string{}}
 	s.engineOptions.NoDispatch = true
 	// Nobody reads the messages of jobs that go on to run.
 	s.engineOptions.MessageInterval = 24 * time.Hour
@@ -216,6 +218,7 @@ func (s *setup) addOthers(objects []runtime.Object) {
 		case *corev1.Namespace:
 			metav1.SetMetaDataLabel(&object.ObjectMeta, corev1.LabelMetadataName, object.Name)
 			s.namespaces.Insert(object.Name)
+			s.defaultQueues[object.Name] = object.Labels[v1alpha1.LabelDefaultQueue]
 			s.objects = append(s.objects, object)
 		case *appsv1.DaemonSet, *schedulingv1.PriorityClass, *resourcev1.DeviceTaintRule, *v1alpha1.ReadinessRule:
 			s.objects = append(s.objects, object)
@@ -232,5 +235,5 @@ func (s *setup) queueOf(team string) string {
 	if s.queues.Has(team) {
 		return team
 	}
-	return s.defaultQueue
+	return cmp.Or(s.defaultQueues[team], s.defaultQueue)
 }

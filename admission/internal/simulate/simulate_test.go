@@ -72,6 +72,13 @@ func TestALimitEndsAJob(t *testing.T) {
 	equal(t, "timed out", []bool{result.Jobs[0].TimedOut, result.Jobs[1].TimedOut}, []bool{true, false})
 }
 
+func TestATeamGoesToItsNamespacesDefaultQueue(t *testing.T) {
+	namespace := fixture.Namespace("vision")
+	namespace.Labels = map[string]string{v1alpha1.LabelDefaultQueue: "lab"}
+	cluster := append(nodes(4, plugin), fixture.Queue("lab", fixture.MaxGPUs(8)), fixture.Queue("default"), namespace)
+	expectStarts(t, cluster, []trace.Job{row(0, 100, 1, 8, team("vision")), row(1, 9, 1, 8, team("vision"))}, 0, 100)
+}
+
 func TestTeamsGoToTheQueueOfTheirName(t *testing.T) {
 	onlyC := queue("c", func(s *v1alpha1.QueueSpec) {
 		s.NamespaceSelector = &metav1.LabelSelector{MatchLabels: map[string]string{corev1.LabelMetadataName: "c"}}
