@@ -69,6 +69,14 @@ func newPlacementCase(seed uint64, minor uint) *placementCase {
 	for i := range 1 + c.random.IntN(2) {
 		c.addJob(fmt.Sprint("job-", i))
 	}
+	if !c.features.Has("several pod shapes") && c.pick(2, "ResourceQuota") != "" {
+		// The scope leaves out the pods that are in no queue.
+		c.add(`{apiVersion: v1, kind: ResourceQuota, metadata: {name: q, namespace: CASE}, spec: {scopes: [Terminating], hard: {pods: %d, requests.cpu: %d}}}`,
+			c.oneOf(2, 4, 8), c.oneOf(6, 12, 24))
+		for _, job := range c.jobs {
+			job.Spec.Template.Spec.ActiveDeadlineSeconds = new(int64(86400))
+		}
+	}
 	if c.pick(3, "DaemonSet") != "" {
 		// Its pod fits beside any load.
 		c.decode(&c.daemonSet, `{metadata: {name: agent, namespace: CASE}, spec: {selector: {matchLabels: {app: agent}}, template: {metadata: {labels: {app: agent}},

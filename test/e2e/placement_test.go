@@ -43,7 +43,7 @@ func TestPlacementAgreesWithTheScheduler(t *testing.T) {
 	for first, end := *placementSeed, *placementSeed+*placementCases; first < end; first += batch {
 		t.Run(fmt.Sprint("from seed ", first), func(t *testing.T) {
 			// Starting a control plane is quicker than deleting so many objects from a shared one.
-			options := sandbox.Options{NoKubelet: true, Controllers: []string{"persistentvolume-binder-controller", "ephemeral-volume-controller"}}
+			options := sandbox.Options{NoKubelet: true, Controllers: []string{"persistentvolume-binder-controller", "ephemeral-volume-controller", "resourcequota-controller"}}
 			d := &placementDuel{Cluster: testenv.Start(t, options), t: t, tally: tally}
 			minor := serverMinor(t, d.Cluster)
 			for seed := first; seed < min(first+batch, end); seed++ {
@@ -114,7 +114,7 @@ func (d *placementDuel) setUp() {
 	createForEach(d, func(c *placementCase) []*corev1.Pod { return c.load })
 	d.await(func() error {
 		d.look()
-		errs := []error{d.volumesSettled()}
+		errs := []error{d.volumesSettled(), d.quotasCounted()}
 		for _, pods := range d.pods {
 			errs = append(errs, allBound(pods, len(pods)))
 		}
@@ -126,6 +126,14 @@ func (d *placementDuel) setUp() {
 		}
 		return objects
 	})
+}
+
+// quotasCounted returns an error while the API server would refuse pods for a quota that has no status.
+func (d *placementDuel) quotasCounted() error {
+	var quotas corev1.ResourceQuotaList
+	d.List(&quotas)
+	uncounted := slices.ContainsFunc(quotas.Items, func(quota corev1.ResourceQuota) bool { return len(quota.Status.Used) < len(quota.Spec.Hard) })
+	return testenv.Equal("some quota is not counted", uncounted, false)
 }
 
 // createForEach creates each case's objects in order, and the cases side by side.
@@ -322,7 +330,11 @@ func (d *placementDuel) checkRefusals(refused map[*placementCase]*batchv1.Job) {
 					tried++
 				}
 			}
-			if tried < int(*job.Spec.Parallelism) {
+			made := int(*job.Spec.Parallelism)
+			if c.features.Has("ResourceQuota") {
+				made = len(d.pods[client.ObjectKeyFromObject(job)])
+			}
+			if tried < made {
 				lastChange = time.Now()
 				return fmt.Errorf("%s: the scheduler has tried only %d pods of %s", c, tried, job.Name)
 			}
