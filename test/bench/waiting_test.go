@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"flag"
 	"fmt"
 	"testing"
 	"time"
@@ -14,10 +15,12 @@ import (
 	"github.com/gpugate/gpugate/internal/fixture"
 )
 
+var finishedJobs = flag.Int("bench.finished", 10000, "finished jobs that are left in the cluster")
+
 // BenchmarkWaiting measures what unrelated pods cost the controller while jobs wait in a full
 // cluster, and again once finished jobs are left in it.
 func BenchmarkWaiting(b *testing.B) {
-	const nodes, admitted, waiting, shapes, finished = 250, 500, 2000, 200, 10000
+	const nodes, admitted, waiting, shapes = 250, 500, 2000, 200
 	timed(b)
 	r := newRig(b, apiServerOnly)
 	r.addNodes(0, nodes)
@@ -33,14 +36,15 @@ func BenchmarkWaiting(b *testing.B) {
 	start()
 	r.waitForJobs(admitted, waiting)
 	before, dryRuns := r.churn(nodes)
+	b.Logf("with no finished jobs: %.2f CPU-ms for each event, and %d dry runs", before, dryRuns)
 	figure{fmt.Sprintf("Dry runs while %d jobs wait and unrelated pods come and go", waiting), "%.0f", float64(dryRuns), 0, "none", dryRuns == 0}.add(b)
 
 	r.running.Kill()
-	r.inParallel(0, finished, func(i int) error { return r.createFinished(job(admitted + waiting + i)) })
+	r.inParallel(0, *finishedJobs, func(i int) error { return r.createFinished(job(admitted + waiting + i)) })
 	start()
 	r.waitForJobs(admitted, waiting)
 	after, _ := r.churn(nodes)
-	what := fmt.Sprintf("The controller's CPU for one such event, with %d finished jobs and with none", finished)
+	what := fmt.Sprintf("The controller's CPU for one such event, with %d finished jobs and with none", *finishedJobs)
 	figure{what, "%.2f ms", after, before, "at most 1.2", after <= 1.2*before}.add(b)
 }
 
