@@ -93,10 +93,7 @@ func (c *cycle) letBackfill(round *round, r *request, o *outcome) {
 	if !o.forClass || o.misfit == nil || o.misfit.isFinal() || len(c.reservations) == 0 {
 		return
 	}
-	shortest := r.limit
-	for job := range round.Behind() {
-		shortest = shorter(shortest, job.limit)
-	}
+	shortest := shortestLimit(round, r)
 	if shortest == r.limit {
 		return
 	}
@@ -107,4 +104,13 @@ func (c *cycle) letBackfill(round *round, r *request, o *outcome) {
 			o.repeats = false
 		}
 	})
+}
+
+// shortestLimit is of the job at the head of the round, and those behind it in its class.
+func shortestLimit(round *round, r *request) time.Duration {
+	shortest := r.limit
+	for job := range round.Behind() {
+		shortest = shorter(shortest, job.limit)
+	}
+	return shortest
 }

@@ -2,6 +2,7 @@ package engine_test
 
 import (
 	"fmt"
+	"syscall"
 	"testing"
 	"time"
 
@@ -58,16 +59,17 @@ func BenchmarkEvent(b *testing.B) {
 // node runs two jobs.
 func BenchmarkRealisticEvent(b *testing.B) {
 	for _, size := range []struct {
-		name                                  string
-		nodes, waiting, shapes, queues, pools int
-		preemption                            bool
+		name                                            string
+		nodes, waiting, shapes, queues, pools, finished int
+		preemption                                      bool
 	}{
-		{"Three", 250, 3, 1, 1, 0, false},
-		{"Sweep", 250, 500, 1, 1, 0, false},
-		{"SweepWithPreemption", 250, 500, 1, 1, 0, true},
-		{"SweepWithPools", 250, 500, 1, 1, 4, false},
-		{"Varied", 250, 2000, 200, 200, 4, true},
-		{"VariedTenTimes", 2500, 20000, 200, 200, 4, true},
+		{"Three", 250, 3, 1, 1, 0, 0, false},
+		{"ThreeAndFinished", 250, 3, 1, 1, 0, 10000, false},
+		{"Sweep", 250, 500, 1, 1, 0, 0, false},
+		{"SweepWithPreemption", 250, 500, 1, 1, 0, 0, true},
+		{"SweepWithPools", 250, 500, 1, 1, 4, 0, false},
+		{"Varied", 250, 2000, 200, 200, 4, 0, true},
+		{"VariedTenTimes", 2500, 20000, 200, 200, 4, 0, true},
 	} {
 		b.Run(size.name, func(b *testing.B) {
 			w := newWorld(b)
@@ -95,19 +97,26 @@ func BenchmarkRealisticEvent(b *testing.B) {
 			submit := func(name string, i, gpus, shape int, options ...jobOption) {
 				w.submit(fmt.Sprint(name, i), gpus, append(options, inQueue(fmt.Sprint("queue-", i%size.queues)), withVariable(i), withCPU(1000+shape))...)
 			}
+			// Some jobs have victims, though never enough.
 			for i := range 2 * size.nodes {
-				submit("running-", i, 4, 0, priority(i/size.queues%2))
+				submit("running-", i, 4, 0, priority(min(1, i/size.queues)))
 			}
 			w.settle()
+			for i := range size.finished {
+				submit("finished-", i, 4, 0, finished)
+			}
 			for i := range size.waiting {
 				shape := (i + 7*(i/size.queues)) % size.shapes
 				submit("waiting-", i, 8-shape%8, shape, pods(3+shape%3), priority(i/size.queues%2))
 			}
-			w.pass(time.Hour)
+			w.settle()
+			w.now = w.now.Add(time.Hour)
+			w.pass(time.Minute)
 
 			unrelated := fixture.Pod("unrelated")
 			unrelated.UID, unrelated.Spec.NodeName = "unrelated", "node-0"
 			node := nodeNamed(0).Node()
+			spare := fixture.Node{Name: "spare", GPUs: 1}.Objects()
 			for _, event := range []struct {
 				name  string
 				cause func(i int)
@@ -119,6 +128,13 @@ func BenchmarkRealisticEvent(b *testing.B) {
 						w.unset(unrelated)
 					}
 				}},
+				{"gpu", func(i int) {
+					if i%2 == 0 {
+						w.set(spare...)
+					} else {
+						w.unset(spare...)
+					}
+				}},
 				{"heartbeat", func(int) { w.set(node) }},
 				{"label", func(i int) {
 					node.Labels["tick"] = fmt.Sprint(i)
@@ -126,13 +142,15 @@ func BenchmarkRealisticEvent(b *testing.B) {
 				}},
 			} {
 				b.Run(event.name, func(b *testing.B) {
+					before := cpuTime(b)
 					for i := 0; b.Loop(); i++ {
-						w.now = w.now.Add(time.Millisecond)
+						w.now = w.now.Add(100 * time.Millisecond)
 						event.cause(i)
 						for w.busy {
 							w.decideAndWrite()
 						}
 					}
+					b.ReportMetric(1000*(cpuTime(b)-before).Seconds()/float64(b.N), "CPU-ms/op")
 				})
 			}
 		})
@@ -154,4 +172,12 @@ func BenchmarkPoolEvent(b *testing.B) {
 		w.set(node)
 		w.decide()
 	}
+}
+
+func cpuTime(b *testing.B) time.Duration {
+	var used syscall.Rusage
+	if err := syscall.Getrusage(syscall.RUSAGE_SELF, &used); err != nil {
+		b.Fatal(err)
+	}
+	return time.Duration(used.Utime.Nano() + used.Stime.Nano())
 }

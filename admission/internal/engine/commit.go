@@ -71,9 +71,11 @@ func (c *cycle) noteEffects(r *request, o *outcome) {
 	}
 	if next.holds || next.scalesUp || next.reserves || o.action == admit {
 		clear(c.misfits)
+		c.bounds = nil
 	}
-	if o.action == admit || o.action == preempt {
+	if next.holds || next.scalesUp || o.action == admit {
 		c.deadlines = nil
+		c.drained = nil
 	}
 
 	var placeholders int
@@ -146,6 +148,9 @@ func (c *cycle) hold(job *jobState, assignments []placement.Assignment, charge *
 
 func (c *cycle) addReservation(r *request, reserved *reservation) {
 	c.hold(r.job, reserved.assignments, nil)
+	if c.drained != nil {
+		c.drained.Hold(r.job.uid, reserved.assignments)
+	}
 	c.present.ledger.Keep(reserved.quota)
 	c.future.ledger.Keep(reserved.quota)
 	c.reservations = append(c.reservations, reserved)

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"time"
 
 	"github.com/gpugate/gpugate/admission/internal/pending"
 	"github.com/gpugate/gpugate/admission/internal/placement"
@@ -20,8 +19,10 @@ type cycle struct {
 	future       capacity
 	growth       *growth
 	reservations []*reservation
-	// deadlines is nil until it is needed.
+	// These are nil until they are needed.
 	deadlines *deadlines
+	drained   *placement.View
+	bounds    *bounds
 	// isForecast is true for a cycle that has yet to come, in which nothing is bought or evicted.
 	isForecast bool
 	// promised are the pods of the jobs that are about to start, which ResourceQuotas must have room for.
@@ -33,6 +34,8 @@ type cycle struct {
 	misfits map[searchKey]*placement.Result
 	// refreshMessages is true when messages are brought up to date, and not only reasons.
 	refreshMessages bool
+	// classes counts those that wait, and refreshed those that were planned only for their message.
+	classes, refreshed int
 }
 
 // queueProgress is what the jobs of one queue have left for those behind them.
@@ -68,9 +71,9 @@ func newCycle(ctx context.Context, s *state) *cycle {
 func (c *cycle) run(modes ...cycleMode) {
 	c.trigger.begin()
 	events, classes := c.trigger.events, c.pending.Classes()
-	// Messages change with every pod that comes or goes, and each is a write.
+	c.classes = classes
 	if c.refreshMessages {
-		c.trigger.messagesAt = c.now.Add(max(c.options.MessageInterval, time.Duration(classes)*100*time.Millisecond))
+		c.trigger.messagesAt = c.now.Add(c.messageInterval(min(classes, refreshedPerCycle)))
 	}
 	for _, mode := range modes {
 		mode.beginCycle(c)
@@ -101,7 +104,8 @@ func (c *cycle) takeTurn(round *round) (forClass bool) {
 	case job.phase() == revoking:
 		// A preemption earlier in this cycle has evicted a job that was growing.
 		return false
-	case c.isAsleep(job, class.State.sleep):
+	case c.sleepsOn(job, class.State.sleep):
+		c.renewReservation(class.State.sleep)
 		c.letSleep(round, class.State.sleep)
 		return true
 	case c.budget.isSpent(tenantOf(job)) && !job.isNominated():
@@ -139,6 +143,7 @@ func (c *cycle) decide(round *round) (forClass bool) {
 		class.State.sleep = &sleep{
 			job: job, outcome: o.summary(job), wanted: r.likely(fewestPods),
 			since: c.trigger.events, shapes: r.shapes, answers: countAnswers(r.shapes), staleMessage: staleMessage,
+			starves: o.starves && o.action == noFit, reservedAt: c.trigger.events, plannedAt: c.now, shortage: shortageOf(round, r, o),
 		}
 		c.budget.spent[tenantOf(job)] += o.steps
 	}
@@ -146,27 +151,6 @@ func (c *cycle) decide(round *round) (forClass bool) {
 		c.jobs.resync(job)
 	}
 	return o.forClass
-}
-
-func (c *cycle) isAsleep(job *jobState, s *sleep) bool {
-	if s == nil || s.job != job || countAnswers(s.shapes) != s.answers {
-		return false
-	}
-	isDue := !s.outcome.retryAt.IsZero() && !c.now.Before(s.outcome.retryAt) || s.staleMessage && c.refreshMessages
-	return !isDue && !s.isWokenBy(&c.trigger) || c.budget.hasHadTurn(tenantOf(job), s)
-}
-
-// letSleep does for a class what committing its outcome again would.
-func (c *cycle) letSleep(round *round, s *sleep) {
-	c.tellClass(round, s.outcome, true)
-	c.trigger.wakeAt(s.outcome.retryAt)
-	c.trigger.mindsHost = c.trigger.mindsHost || s.outcome.mindsHost
-	if s.staleMessage {
-		c.trigger.wakeAt(c.trigger.messagesAt)
-	}
-	for _, shape := range s.shapes {
-		shape.lastUsed = c.now
-	}
 }
 
 func (c *cycle) progressOf(queue string) *queueProgress {
@@ -194,7 +178,7 @@ func (c *cycle) judge(queue *quota.Queue, next *jobState) quota.Standing {
 
 // wantedBy estimates the charge of the job at the head of its queue.
 func (c *cycle) wantedBy(job *jobState) *quota.Charge {
-	if _, class := c.pending.Get(job); c.isAsleep(job, class.State.sleep) {
+	if _, class := c.pending.Get(job); class.State.sleep.isOf(job) && class.State.sleep.wanted.Path[0] == c.tree.Queue(job.ticket.Queue()) {
 		return class.State.sleep.wanted
 	}
 	return c.requestOf(job).likely(fewestPods)

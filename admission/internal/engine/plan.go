@@ -58,7 +58,7 @@ func (p *planner) plan() *outcome {
 	o.steps = p.steps
 	o.refusedPlaceholders = p.refusedPlaceholders
 	o.forClass = o.forClass && !p.hasOwnClaims && p.job.panicked == ""
-	o.repeats = o.repeats && (o.forClass || p.job.standing.unique) && o.reservation == nil && o.refusedPlaceholders == 0 &&
+	o.repeats = o.repeats && (o.forClass || p.job.standing.unique) && (o.reservation == nil || o.action == noFit) && o.refusedPlaceholders == 0 &&
 		!p.isStrict() && !p.job.isAdmitted() && (o.action != deferred || !p.job.isNominated())
 	o.mindsHost = p.mindsHost
 	return o
@@ -164,7 +164,7 @@ func (p *planner) awaitExits(s search, scopes []scope, misfit *fitError) *outcom
 	if len(leaving) == 0 && (misfit.beyondQuota || !p.cycle.observed.cluster.HasAbandonedClaims()) {
 		return nil
 	}
-	s.capacity = s.without(leaving)
+	s.capacity = p.cycle.withoutLeaving(s.capacity, leaving)
 	assignments, still := p.fit(s, scopes)
 	if still != nil {
 		return nil

@@ -33,7 +33,7 @@ func (p preemptor) preempt(s search, scopes []scope, misfit *fitError) *outcome 
 		return nil
 	}
 	if len(leaving) > 0 {
-		s.capacity = s.without(leaving)
+		s.capacity = p.cycle.withoutLeaving(s.capacity, leaving)
 	}
 
 	var victims []*jobState

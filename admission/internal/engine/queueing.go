@@ -108,7 +108,7 @@ func (s *state) enqueue(job *jobState, modeKey string) {
 
 // sizeOf returns what ShortFirst orders a job by. It is zero for one that goes by its age.
 func (s *state) sizeOf(job *jobState, queue *quota.Queue) float64 {
-	if queue.Spec.Order != v1alpha1.OrderShortFirst || job.isAdmitted() || job.clock.hasPassed(job.ticket.WaitingSince().Add(s.histories.reserveAfter(queue))) {
+	if queue.Spec.Order != v1alpha1.OrderShortFirst || job.isAdmitted() || job.clock.hasPassed(s.starvesAt(job, queue)) {
 		return 0
 	}
 	s.guard(job, func() { job.devices = s.newRequest(job, queue).likely(allPods).Devices() })

@@ -13,6 +13,9 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/quota"
 )
 
+// maxReservations go to the queues whose turn comes first. Each idles GPUs, and is planned in every cycle.
+const maxReservations = 8
+
 // shortLimit is the longest limit of a job that may use reserved nodes while nobody knows when they will be free.
 const shortLimit = 10 * time.Minute
 
@@ -43,17 +46,25 @@ type drainedFit struct {
 	behindHolder bool
 }
 
+func (s *state) starvesAt(job *jobState, queue *quota.Queue) time.Time {
+	return job.ticket.WaitingSince().Add(s.histories.reserveAfter(queue))
+}
+
+func (c *cycle) hasRoomToReserve(queue *quota.Queue) bool {
+	return len(c.reservations) < maxReservations && !c.progressOf(queue.Name).hasReservation
+}
+
 // planReservation returns a reservation for the first job of a queue that lacks capacity: at once
 // if limits say when it will have that, and otherwise once it starves. It may return nil.
 func (p *planner) planReservation(o *outcome) *reservation {
 	c := p.cycle
-	if !o.starves || p.job.isAdmitted() || c.progressOf(p.queue.Name).hasReservation {
+	if !o.starves || p.job.isAdmitted() || !c.hasRoomToReserve(p.queue) {
 		return nil
 	}
 	if r := p.reserveByDeadlines(); r != nil {
 		return r
 	}
-	if !p.clock.hasPassed(p.job.ticket.WaitingSince().Add(c.histories.reserveAfter(p.queue))) {
+	if !p.clock.hasPassed(c.starvesAt(p.job, p.queue)) {
 		return nil
 	}
 	o.drained = p.fitDrained()
@@ -69,7 +80,7 @@ func (p *planner) planReservation(o *outcome) *reservation {
 	}
 	var freed []*quota.Charge
 	for job := range blockers {
-		if p.willEnd(job) {
+		if c.willEnd(job) {
 			freed = append(freed, job.charge)
 			r.freeAt = latest(r.freeAt, job.endsBy())
 			r.openEnded = r.openEnded || job.isAdmitted() && job.endsBy().IsZero()
@@ -79,8 +90,19 @@ func (p *planner) planReservation(o *outcome) *reservation {
 	return r
 }
 
-func (p *planner) willEnd(job *jobState) bool {
-	return p.cycle.jobs.leaving.Has(job) || job.isAdmitted() && !job.object.Endless
+func (s *state) willEnd(job *jobState) bool {
+	return s.jobs.leaving.Has(job) || job.isAdmitted() && !job.object.Endless
+}
+
+// drainedView lacks every job that can be expected to end.
+func (c *cycle) drainedView() *placement.View {
+	if c.drained == nil {
+		c.drained = c.present.view.Without(func(owner types.UID) bool {
+			job := c.jobs.byUID[owner]
+			return job != nil && c.willEnd(job)
+		})
+	}
+	return c.drained
 }
 
 // fitDrained takes the nodes that have room for a pod now, and then those with the fewest jobs. It
@@ -100,10 +122,7 @@ func (p *planner) fitDrained() *drainedFit {
 	s.rank = func(node *corev1.Node) int {
 		return rankFirst(ready, node) * (1 + 2*len(c.jobs.byNode[node.Name]) + rankFirst(kept, node))
 	}
-	s.view = c.present.view.Without(func(owner types.UID) bool {
-		job := c.jobs.byUID[owner]
-		return job == p.job || job != nil && p.willEnd(job)
-	})
+	s.view = c.drainedView()
 	assignments, misfit := p.fit(s, p.scopes())
 	d.assignments = assignments
 	d.fits = misfit == nil

@@ -165,3 +165,31 @@ func TestWithNoAutoscalerJobsAreToldSoAndOneIsStillFound(t *testing.T) {
 	w.engine.SetAnswer(scaleup.JobKey("probe"), scaleup.Answer{Message: "pod triggered scale-up"})
 	w.expect(v1alpha1.ReasonScalingUp, "job-0", "job-99")
 }
+
+func TestAmongManyClassesOnlyThoseThatAnEventHelpsArePlanned(t *testing.T) {
+	w := newWorld(t, queue("default", withinQueue, reservingAfter(time.Hour)))
+	w.addNodes(8, nil, "a", "b")
+	w.submit("low", 4)
+	w.submit("first", 4, priority(1))
+	w.submit("second", 2, priority(1))
+	w.submit("third", 6, priority(1))
+	w.settle()
+	for i := range 50 {
+		w.submit(fmt.Sprint("gang-", i), 8, pods(2), withCPU(1000+i))
+	}
+	w.submit("preemptor", 8, priority(1))
+	w.expect(noFit, "preemptor")
+
+	var decisions int
+	w.logger = funcr.New(func(string, string) { decisions++ }, funcr.Options{Verbosity: 2})
+	w.addNodes(1, nil, "small")
+	w.settle()
+	equal(t, "decisions", decisions, 0)
+	w.edit("first", finished)
+	w.edit("second", finished)
+	w.edit("third", finished)
+	w.expect(admitted, "preemptor")
+	w.edit("low", finished)
+	w.edit("preemptor", finished)
+	w.expect(admitted, "gang-0")
+}

@@ -1,10 +1,6 @@
 package engine
 
-import (
-	"time"
-
-	"github.com/gpugate/gpugate/admission/internal/quota"
-)
+import "time"
 
 // cycleTrigger says when a cycle is due, and which classes it must plan again. A class that
 // did not fit sleeps until something happens that could help it.
@@ -65,31 +61,6 @@ func (t *cycleTrigger) next(now time.Time) time.Time {
 
 func (t *cycleTrigger) isDue(now time.Time) bool {
 	return t.due || !t.at.IsZero() && !now.Before(t.at)
-}
-
-// sleep is the outcome of a class's first job, for as long as planning it again would give the same.
-type sleep struct {
-	job     *jobState
-	outcome *outcome
-	wanted  *quota.Charge
-	// since is the trigger's count of events, and answers that of the shapes' dry runs.
-	since   uint64
-	shapes  []*shape
-	answers int
-	// staleMessage is true if the Tickets have an older message than the outcome.
-	staleMessage bool
-}
-
-func countAnswers(shapes []*shape) (count int) {
-	for _, s := range shapes {
-		count += s.answers
-	}
-	return count
-}
-
-// isWokenBy reports whether an event since the class fell asleep may help it.
-func (s *sleep) isWokenBy(t *cycleTrigger) bool {
-	return t.anyFreed > s.since || s.outcome.mindsHost && t.hostFreed > s.since
 }
 
 // effects is what a job's last outcome kept from the jobs behind it.

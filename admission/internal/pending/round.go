@@ -94,16 +94,23 @@ func (b *branch[Job, State]) chooseWinner() {
 // compare goes by fairness, except where capacity has been made for a job. Those queues go
 // first, and in an order that use does not change, so that the capacity stays that job's.
 func (r *Round[Job, State]) compare(a, b *branch[Job, State]) int {
-	rankA, rankB := a.head().Rank, b.head().Rank
-	has := func(b *branch[Job, State], nomination Nomination) int { return min(1, b.winner.nominated[nomination]) }
+	rankA, rankB := &a.head().Rank, &b.head().Rank
+	var order int
 	switch {
 	case rankA.Urgency != Ordinary || rankB.Urgency != Ordinary:
-		return rankA.compareAcrossQueues(rankB)
-	case has(a, Arriving)+has(b, Arriving) > 0:
-		return cmp.Or(has(b, Arriving)-has(a, Arriving), rankA.compareAcrossQueues(rankB))
+	case a.has(Arriving)+b.has(Arriving) > 0:
+		order = b.has(Arriving) - a.has(Arriving)
 	default:
-		return cmp.Or(r.standingOf(a).Compare(r.standingOf(b)), has(b, Waiting)-has(a, Waiting), rankA.compareAcrossQueues(rankB))
+		order = cmp.Or(r.standingOf(a).Compare(r.standingOf(b)), b.has(Waiting)-a.has(Waiting))
 	}
+	if order != 0 {
+		return order
+	}
+	return rankA.compareAcrossQueues(*rankB)
+}
+
+func (b *branch[Job, State]) has(nomination Nomination) int {
+	return min(1, b.winner.nominated[nomination])
 }
 
 func (r *Round[Job, State]) standingOf(b *branch[Job, State]) quota.Standing {

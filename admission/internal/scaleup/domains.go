@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/lru"
 )
 
 var (
@@ -21,8 +22,16 @@ var (
 // IsZone reports whether the label names a node's zone.
 func IsZone(label string) bool { return zoneLabel.MatchString(label) }
 
+// placeLabels saves matching the hundred labels of a node again and again.
+var placeLabels = lru.New(4096)
+
 func isOfOnePlace(label string) bool {
-	return placeLabel.MatchString(label) && !IsZone(label) && label != corev1.LabelTopologyRegion
+	if known, ok := placeLabels.Get(label); ok {
+		return known.(bool)
+	}
+	is := placeLabel.MatchString(label) && !IsZone(label) && label != corev1.LabelTopologyRegion
+	placeLabels.Add(label, is)
+	return is
 }
 
 // Domain is a node label that new nodes are asked to have. The zero value leaves

@@ -17,12 +17,7 @@ import (
 // ShapeOf returns what a new node like this one would offer.
 func ShapeOf(member Member) *v1alpha1.NodeShape {
 	node := member.Node
-	shape := &v1alpha1.NodeShape{Labels: map[string]string{}, Allocatable: corev1.ResourceList{}}
-	for key, value := range node.Labels {
-		if !isOfOnePlace(key) && value != node.Name {
-			shape.Labels[key] = value
-		}
-	}
+	shape := &v1alpha1.NodeShape{Labels: labelsOfShape(node), Allocatable: corev1.ResourceList{}}
 	for _, taint := range node.Spec.Taints {
 		if taint.Effect != corev1.TaintEffectPreferNoSchedule && !strings.HasPrefix(taint.Key, "node.kubernetes.io/") {
 			shape.Taints = append(shape.Taints, corev1.Taint{Key: taint.Key, Value: taint.Value, Effect: taint.Effect})
@@ -103,10 +98,12 @@ func countersOf(counters map[string]resourcev1.Counter) v1alpha1.Counters {
 func (k kindOfNode) shape() *v1alpha1.NodeShape {
 	shape := ShapeOf(*k[0])
 	for _, member := range k[1:] {
-		maps.DeleteFunc(shape.Labels, func(key, value string) bool {
-			other, ok := member.Node.Labels[key]
-			return !ok || other != value
-		})
+		if member.labelsHash != k[0].labelsHash {
+			maps.DeleteFunc(shape.Labels, func(key, value string) bool {
+				other, ok := member.Node.Labels[key]
+				return !ok || other != value
+			})
+		}
 		shape.Taints = slices.DeleteFunc(shape.Taints, func(taint corev1.Taint) bool {
 			return !slices.ContainsFunc(member.Node.Spec.Taints, func(other corev1.Taint) bool { return taint.MatchTaint(&other) })
 		})
@@ -136,4 +133,15 @@ func learn(kinds []kindOfNode, declared, remembered *v1alpha1.NodeShape) *v1alph
 		return remembered
 	}
 	return first
+}
+
+// labelsOfShape leaves out the labels that belong to one node or rack.
+func labelsOfShape(node *corev1.Node) map[string]string {
+	shared := map[string]string{}
+	for key, value := range node.Labels {
+		if !isOfOnePlace(key) && value != node.Name {
+			shared[key] = value
+		}
+	}
+	return shared
 }

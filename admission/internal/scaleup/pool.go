@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/gpugate/gpugate/admission/internal/names"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -28,13 +29,15 @@ type Member struct {
 	inventory inventory
 	// kind is the same for nodes of one shape.
 	kind string
+	// labelsHash is the same for nodes that agree in the labels that a shape may have.
+	labelsHash string
 }
 
 // NewMember describes a node with the slices that are its alone.
 func NewMember(node *corev1.Node, state nodestate.State, published []*resourcev1.ResourceSlice) Member {
 	counts := inventoryOf(node.Status.Allocatable, published)
 	kind := fmt.Sprintf("%s with %d CPUs", counts, node.Status.Allocatable.Cpu().Value())
-	return Member{Node: node, State: state, Slices: published, inventory: counts, kind: kind}
+	return Member{Node: node, State: state, Slices: published, inventory: counts, kind: kind, labelsHash: names.Hash(labelsOfShape(node))}
 }
 
 // IsBroken reports whether the node will not become usable by waiting.
