@@ -131,8 +131,9 @@ func newReplay(b *testing.B, c contender) *replay {
 	} else {
 		r.Create(r.pool.GPUPool())
 		queue := fixture.Queue("bench")
+		// These are the defaults for jobs of this length, on the story's clock.
 		r.Update(queue, func() {
-			queue.Spec.ReserveAfter, queue.Spec.ScaleUp.Timeout = duration(10*minute), duration(20*minute)
+			queue.Spec.ReserveAfter, queue.Spec.ScaleUp.Timeout = duration(30*minute), duration(20*minute)
 		})
 	}
 	start()

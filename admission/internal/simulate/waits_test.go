@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/gpugate/gpugate/admission/internal/simulate"
@@ -119,6 +121,54 @@ func BenchmarkEstimates(b *testing.B) {
 				b.ReportMetric(100*a.byLatest/max(1, a.withLatest), "%-by-latest")
 				b.ReportMetric(a.withLikely, "with-likely")
 				b.ReportMetric(100*a.nearLikely/max(1, a.withLikely), "%-near-likely")
+			}
+		})
+	}
+}
+
+// These have some slack, as a small change of policy moves a mean by a tenth.
+func TestWaitsOnARealTrace(t *testing.T) {
+	for order, most := range map[v1alpha1.QueueOrder][3]float64{v1alpha1.OrderAge: {410, 185, 4400}, v1alpha1.OrderShortFirst: {400, 100, 4400}} {
+		waits := replay(t, example(t, "philly-gangs"), fixedCluster(26, order), simulate.DefaultOptions).Summary.Waits
+		got := [3]float64{waits.All.MeanSeconds / 60, waits.Small.MeanSeconds / 60, waits.All.LongestSeconds / 60}
+		if got[0] > most[0] || got[1] > most[1] || got[2] > most[2] {
+			t.Errorf("%s: the mean, the small jobs' mean and the longest wait are %.0f minutes, want at most %.0f", order, got, most)
+		}
+	}
+}
+
+func TestJobsStartByTheirFirstLatest(t *testing.T) {
+	a := measureEstimates(t, withLimits(example(t, "philly-gangs")[:400], 2), fixedCluster(26, v1alpha1.OrderAge))
+	if a.withLatest < 50 || a.byLatest < 0.99*a.withLatest {
+		t.Errorf("%v of %v jobs started by their first latest", a.byLatest, a.withLatest)
+	}
+}
+
+func TestWeightsDivideGPUHours(t *testing.T) {
+	for name, c := range map[string]struct {
+		gpus     int64
+		halfLife time.Duration
+	}{"small jobs": {1, 0}, "small jobs with a past": {1, 4 * time.Hour}, "jobs that take all": {8, 4 * time.Hour}} {
+		t.Run(name, func(t *testing.T) {
+			cluster := append(nodes(1+int(1/c.gpus)*2, plugin), queue("lab", func(s *v1alpha1.QueueSpec) { s.FairShare.HalfLife = &metav1.Duration{Duration: c.halfLife} }))
+			var rows []trace.Job
+			for i, name := range []string{"light", "heavy"} {
+				cluster = append(cluster, queue(name, func(s *v1alpha1.QueueSpec) {
+					s.Parent = "lab"
+					s.Weight = resource.NewQuantity(int64(i+1), resource.DecimalSI)
+				}))
+				for j := range 600 {
+					rows = append(rows, row(0, 1200+j%7*300, 1, c.gpus, team(name)))
+				}
+			}
+			jobs := replay(t, rows, cluster, simulate.DefaultOptions).Jobs
+			// Both have a backlog until the heavy team's last job starts.
+			until, seconds := *jobs[len(jobs)-1].StartSeconds, map[string]float64{}
+			for _, job := range jobs {
+				seconds[job.Queue] += max(0, min(until, *job.EndSeconds)-*job.StartSeconds)
+			}
+			if ratio := seconds["heavy"] / seconds["light"]; ratio < 1.9 || ratio > 2.1 {
+				t.Errorf("GPU-hours are %.2f to 1", ratio)
 			}
 		})
 	}
