@@ -81,7 +81,7 @@ func (c *cycle) run(modes ...cycleMode) {
 	if classes > 0 {
 		c.assumeBootingNodes()
 	}
-	for round := c.pending.NewRound(c.tree, c.judge); !round.Done(); {
+	for round := c.newRound(); !round.Done(); {
 		round.Advance(c.takeTurn(round))
 	}
 
@@ -171,9 +171,19 @@ func (c *cycle) requestOf(job *jobState) *request {
 	return progress.next
 }
 
-// judge returns the standing of a queue among its siblings.
-func (c *cycle) judge(queue *quota.Queue, next *jobState) quota.Standing {
-	return c.future.ledger.Standing(queue, c.wantedBy(next), c.histories.pastUse(queue, c.now))
+// newRound orders queues by what they go on using. A job that has just ended must not cost
+// its queue the very room that it leaves.
+func (c *cycle) newRound() *round {
+	staying := c.future.ledger.Fork()
+	for job := range c.jobs.leaving {
+		if !c.isForecast {
+			staying.Remove(job.charge)
+		}
+	}
+	return c.pending.NewRound(c.tree, func(queue *quota.Queue, next *jobState) quota.Standing {
+		wanted := c.wantedBy(next)
+		return staying.Standing(queue, wanted, c.histories.pastUse(queue, wanted, c.now))
+	})
 }
 
 // wantedBy estimates the charge of the job at the head of its queue.

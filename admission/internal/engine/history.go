@@ -17,8 +17,9 @@ const (
 	minReserveAfter, maxReserveAfter = 30 * time.Minute, 32 * time.Hour
 	// unknownRunTime sizes the jobs of a queue in which none has ended yet.
 	unknownRunTime = time.Hour
-	// pastUseWeight makes GPUs that were had for one half-life count as if they were still held.
-	pastUseWeight = 2
+	// pastUseWeight lets present use settle only what the past leaves close. With less, GPU-hours
+	// stray from the weights where few jobs run at once.
+	pastUseWeight = 16
 )
 
 // histories are by queue. Each is read from its Queue once, and from then on the Queue follows it.
@@ -40,11 +41,16 @@ func (h histories) recordUse(tree *quota.Tree, ledger *quota.Ledger, now time.Ti
 	}
 }
 
-func (h histories) pastUse(queue *quota.Queue, now time.Time) float64 {
-	if queue.HalfLife() == 0 {
+// pastUse is what a queue's past adds to its present use. Half of what the next job would add
+// counts too, or a queue of little weight would gain from each job being a large step for it.
+func (h histories) pastUse(queue *quota.Queue, wanted *quota.Charge, now time.Time) float64 {
+	halfLife := queue.HalfLife()
+	if halfLife == 0 {
 		return 0
 	}
-	return pastUseWeight * h.of(queue).PastUse(now, queue.HalfLife())
+	runTime := h.of(queue.Path[1]).RunTime("")
+	step := float64(wanted.Devices()) * (1 - math.Exp2(-runTime.Seconds()/halfLife.Seconds()))
+	return pastUseWeight * (h.of(queue).PastUse(now, halfLife) + step/2)
 }
 
 // reserveAfter returns how long a job of the queue waits before it starves. While no job has
@@ -84,7 +90,11 @@ func (s *state) recordRun(job *jobState) {
 	}
 	h := s.histories
 	reserveAfter, expected := h.reserveAfter(queue), h.expectedRunTime(queue, job)
-	h.of(queue).AddRun(job.group(), s.now.Sub(job.ticket.Status().Admission.AdmittedAt.Time))
+	for _, ancestor := range queue.Path {
+		if ancestor == queue || ancestor.Spec.FairShare.HalfLife != nil {
+			h.of(ancestor).AddRun(job.group(), s.now.Sub(job.ticket.Status().Admission.AdmittedAt.Time))
+		}
+	}
 	s.out.Changed = true
 
 	if queue.Spec.Order == v1alpha1.OrderShortFirst && (h.reserveAfter(queue) != reserveAfter || h.expectedRunTime(queue, job) != expected) {

@@ -58,7 +58,7 @@ func (p *play) runCycle(ctx context.Context, now time.Time) {
 	c.present = p.free.fork()
 	c.future = p.free.fork()
 	p.showDeadlines(c)
-	for round := c.pending.NewRound(c.tree, c.judge); !round.Done() && p.steps < stepsPerPlay; {
+	for round := c.newRound(); !round.Done() && p.steps < stepsPerPlay; {
 		round.Advance(p.takeTurn(c, round))
 	}
 }

@@ -146,11 +146,12 @@ func TestJobsStartByTheirFirstLatest(t *testing.T) {
 
 func TestWeightsDivideGPUHours(t *testing.T) {
 	for name, c := range map[string]struct {
+		nodes    int
 		gpus     int64
 		halfLife time.Duration
-	}{"small jobs": {1, 0}, "small jobs with a past": {1, 4 * time.Hour}, "jobs that take all": {8, 4 * time.Hour}} {
+	}{"no past": {3, 1, 0}, "small jobs": {1, 1, 4 * time.Hour}, "jobs that take all": {1, 8, 4 * time.Hour}, "two at a time": {2, 8, 4 * time.Hour}, "a short half-life": {4, 8, time.Hour}} {
 		t.Run(name, func(t *testing.T) {
-			cluster := append(nodes(1+int(1/c.gpus)*2, plugin), queue("lab", func(s *v1alpha1.QueueSpec) { s.FairShare.HalfLife = &metav1.Duration{Duration: c.halfLife} }))
+			cluster := append(nodes(c.nodes, plugin), queue("lab", func(s *v1alpha1.QueueSpec) { s.FairShare.HalfLife = &metav1.Duration{Duration: c.halfLife} }))
 			var rows []trace.Job
 			for i, name := range []string{"light", "heavy"} {
 				cluster = append(cluster, queue(name, func(s *v1alpha1.QueueSpec) {
