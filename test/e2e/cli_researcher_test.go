@@ -95,7 +95,8 @@ func TestResearcherSeesTheirStandingAndNoOthersJobs(t *testing.T) {
 	runCLI(t, c, "status", as, "--running").expect(0, "default   2          default     job/waiting", "within ", "job/mine", "4 of 6 are in use", "GPUS IN USE", "gpugate-queue-reader").lacks("secret")
 	runCLI(t, c, "explain", as, "job/waiting").expect(1, "Starts:    Not yet: quota", "Position:  2", "at the latest in ", "has 4 of the queue's GPUs", v1alpha1.AnnotationMinPods).lacks("secret")
 
-	fits := cliJobFile(t, "", gpus("2"))
+	// The free GPUs are kept for the other namespace's job, so only a short one may have them.
+	fits := cliJobFile(t, "", gpus("2"), fixture.Annotate(v1alpha1.AnnotationRunTime, "5m"))
 	runCLI(t, c, "explain", as, "-f", fits).expect(2, "suspended copy", "forbidden")
 	letSubmit(t, c, "researcher")
 	runCLI(t, c, "explain", as, "-f", fits).expect(0, "Starts:    Yes, now", "Verdict:   Fits")
