@@ -105,6 +105,12 @@ type TicketStatus struct {
 	// +optional
 	Reserving bool `json:"reserving,omitempty"`
 
+	// Reservation says which those are. It is only a report, and is never read back.
+	// +listType=map
+	// +listMapKey=name
+	// +optional
+	Reservation []PodSetAdmission `json:"reservation,omitempty"`
+
 	// Evictions is set once the job has lost an admission.
 	// +optional
 	Evictions *Evictions `json:"evictions,omitempty"`

@@ -1357,6 +1357,13 @@ func (in *TicketStatus) DeepCopyInto(out *TicketStatus) {
 		*out = new(DispatchStatus)
 		(*in).DeepCopyInto(*out)
 	}
+	if in.Reservation != nil {
+		in, out := &in.Reservation, &out.Reservation
+		*out = make([]PodSetAdmission, len(*in))
+		for i := range *in {
+			(*in)[i].DeepCopyInto(&(*out)[i])
+		}
+	}
 	if in.Evictions != nil {
 		in, out := &in.Evictions, &out.Evictions
 		*out = new(Evictions)

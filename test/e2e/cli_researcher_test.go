@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -100,6 +101,7 @@ func TestResearcherSeesTheirStandingAndNoOthersJobs(t *testing.T) {
 	runCLI(t, c, "explain", as, "-f", fits).expect(2, "suspended copy", "forbidden")
 	letSubmit(t, c, "researcher")
 	runCLI(t, c, "explain", as, "-f", fits).expect(0, "Starts:    Yes, now", "Verdict:   Fits")
+	runCLI(t, c, "explain", as, "-f", cliJobFile(t, "", gpus("2"))).expect(1, "kept for a job of another namespace").lacks("secret")
 	runCLI(t, c, "explain", as, "-f", cliJobFile(t, "", gpus("4"))).expect(1, "Not yet: quota")
 	const template = `{apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: two},
   spec: {spec: {devices: {requests: [{name: g, exactly: {deviceClassName: gpu.nvidia.com, count: 2}}]}}}}`
@@ -163,6 +165,10 @@ func TestUIShowsWhatEveryGPUDoes(t *testing.T) {
 		fixture.Job("requests", fixture.Unqueued, fixture.Limit(fixture.GPUResource, "3"), fixture.OnNodes(corev1.LabelHostname, "plugin")))
 	expect("booting[{starting 2}]", "dra[{used 4} {other 1} {free 3}]", "plugin[{other 3} {free 1}]")
 
+	testenv.Eventually(t, func() error {
+		var days json.RawMessage
+		return cmp.Or(get("api/history", &days), testenv.Equal("the history has the queue", strings.Contains(string(days), `"Used","queue":"default"`), true))
+	})
 	testenv.Eventually(t, func() error {
 		type event struct{ Reason string }
 		var story struct{ Events []event }

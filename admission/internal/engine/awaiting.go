@@ -55,6 +55,7 @@ func (c *cycle) awaitNodes(r *request, plan *scaleUpPlan) {
 	// A job that nothing is coming for must not hold up those behind it.
 	if plan.progress.Starting > 0 || job.phase() == recovering {
 		c.present.ledger.Add(charge)
+		c.heldQuota = append(c.heldQuota, heldQuota{job.uid, charge})
 		if !c.lendsOlderNodes(r, plan) {
 			c.present.view.Hold(job.uid, plan.onOlder)
 		}

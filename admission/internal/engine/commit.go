@@ -58,6 +58,7 @@ func (c *cycle) noteEffects(r *request, o *outcome) {
 	if o.action == admit {
 		// The job takes what was held for it.
 		job.effects.holds = false
+		c.trigger.outdated = true
 	}
 	c.setEffects(job, next)
 	job.drained = o.drained
@@ -115,7 +116,7 @@ func (c *cycle) admit(r *request, planned []placement.Assignment) {
 	a.withdrawn = signalsOf(job)
 	job.ticket.RemoveScaleUp()
 	job.ticket.SetPreempting(false)
-	job.ticket.SetReserving(false)
+	job.ticket.SetReservation(nil)
 
 	// The jobs behind it in this cycle must already see the capacity as taken.
 	c.reserve(job, matchPods(a.assignments, job.live))
@@ -129,7 +130,7 @@ func (c *cycle) evictVictims(r *request, o *outcome) {
 		if victim.ticket.Queue() != r.queue.Name {
 			cause = fmt.Sprintf("which takes back the guarantee of queue %s", r.queue.Guarantor().Name)
 		}
-		message := fmt.Sprintf("preempted by job %s, %s", r.job.name(), cause)
+		message := fmt.Sprintf("preempted by %s, %s", r.job.nameFor(victim), cause)
 		if pods := o.surplus[victim]; pods != nil {
 			c.shrink(victim, pods, message)
 		} else {
@@ -144,6 +145,9 @@ func (c *cycle) evictVictims(r *request, o *outcome) {
 func (c *cycle) hold(job *jobState, assignments []placement.Assignment, charge *quota.Charge) {
 	c.present.hold(job.uid, assignments, charge)
 	c.future.hold(job.uid, assignments, charge)
+	if charge != nil {
+		c.heldQuota = append(c.heldQuota, heldQuota{job.uid, charge})
+	}
 }
 
 func (c *cycle) addReservation(r *request, reserved *reservation) {
@@ -172,7 +176,7 @@ func (c *cycle) keepNomination(r *request) {
 func (c *cycle) leaveWaiting(r *request, o *outcome) {
 	job := r.job
 	job.ticket.SetPreempting(o.preempting)
-	job.ticket.SetReserving(o.reservation != nil)
+	job.ticket.SetReservation(o.reservation.podSets())
 	if o.scaleUp == nil {
 		job.ticket.EndAttempt()
 	}
@@ -193,7 +197,7 @@ func (c *cycle) leaveWaiting(r *request, o *outcome) {
 }
 
 func (c *cycle) blockIfStrict(r *request) {
-	if progress := c.progressOf(r.queue.Name); r.queue.Spec.Policy == v1alpha1.PolicyBlock && progress.blocked == "" {
-		progress.blocked = "job " + r.job.name() + " is ahead of it and cannot run yet, and the queue's policy is Block"
+	if progress := c.progressOf(r.queue.Name); r.queue.Spec.Policy == v1alpha1.PolicyBlock && progress.blocked == nil {
+		progress.blocked = r.job
 	}
 }

@@ -19,6 +19,7 @@ type cycle struct {
 	future       capacity
 	growth       *growth
 	reservations []*reservation
+	heldQuota    []heldQuota
 	// These are nil until they are needed.
 	deadlines *deadlines
 	drained   *placement.View
@@ -34,6 +35,8 @@ type cycle struct {
 	misfits map[searchKey]*placement.Result
 	// refreshMessages is true when messages are brought up to date, and not only reasons.
 	refreshMessages bool
+	// recheckMessages is true when those of all sleeping classes count as stale.
+	recheckMessages bool
 	// classes counts those that wait, and refreshed those that were planned only for their message.
 	classes, refreshed int
 }
@@ -42,8 +45,8 @@ type cycle struct {
 type queueProgress struct {
 	// next is the request of the job whose turn it is.
 	next *request
-	// blocked, if set, is why no further job may run.
-	blocked string
+	// blocked, if set, is the job that no further one may pass.
+	blocked *jobState
 	// paused is true when a job that may not be overtaken was deferred.
 	paused         bool
 	hasReservation bool
@@ -73,7 +76,7 @@ func (c *cycle) run(modes ...cycleMode) {
 	events, classes := c.trigger.events, c.pending.Classes()
 	c.classes = classes
 	if c.refreshMessages {
-		c.trigger.messagesAt = c.now.Add(c.messageInterval(min(classes, refreshedPerCycle)))
+		c.beginMessages()
 	}
 	for _, mode := range modes {
 		mode.beginCycle(c)
@@ -130,8 +133,8 @@ func (c *cycle) decide(round *round) (forClass bool) {
 
 	// Messages describe the cluster as the plan saw it, so they go before the commit.
 	staleMessage := !c.tell(job, &class.State, o)
-	if o.forClass {
-		c.tellClass(round, o, false)
+	if o.forClass && !c.tellClass(round, o, false) {
+		staleMessage = true
 	}
 	c.commit(r, o)
 
@@ -141,7 +144,7 @@ func (c *cycle) decide(round *round) (forClass bool) {
 	class.State.sleep = nil
 	if o.repeats {
 		class.State.sleep = &sleep{
-			job: job, outcome: o.summary(job), wanted: r.likely(fewestPods),
+			job: job, outcome: o.summary(c.sharedMessage(job)), wanted: r.likely(fewestPods),
 			since: c.trigger.events, shapes: r.shapes, answers: countAnswers(r.shapes), staleMessage: staleMessage,
 			starves: o.starves && o.action == noFit, reservedAt: c.trigger.events, plannedAt: c.now, shortage: shortageOf(round, r, o),
 		}

@@ -115,6 +115,7 @@ func (e *Engine) Decide(ctx context.Context, now time.Time) Output {
 		newCycle(ctx, s).run(s.observed.gaps, e.kueue, e.remote, e.metering)
 		e.syncJobs()
 	}
+	s.scheduleRecheck()
 	s.histories.recordUse(s.tree, s.ledger, now)
 	forecastAt := e.forecaster.refresh(ctx, isBusy)
 	usage, usageDue := e.metering.flush()

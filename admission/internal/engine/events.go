@@ -67,6 +67,7 @@ func (e *Engine) observe(obj runtime.Object, exists bool) {
 	if _, isClaim := obj.(*resourcev1.ResourceClaim); change.placement && !isClaim {
 		s.trigger.layout++
 	}
+	s.trigger.outdated = s.trigger.outdated || change.placement
 	s.pools.stale = s.pools.stale || change.pools
 	e.treeStale = e.treeStale || change.tree
 	for job := range s.jobs.byNode[change.node] {
@@ -181,6 +182,7 @@ func (e *Engine) updateLoad(pod *corev1.Pod, owner types.UID, exists bool) {
 	if job := s.jobs.byUID[owner]; changed && (job == nil || job.object == nil || job.object.Endless) {
 		s.trigger.layout++
 	}
+	s.trigger.outdated = s.trigger.outdated || changed && usesDevices(pod)
 	switch {
 	case freed && usesDevices(pod):
 		s.trigger.wakeAll()

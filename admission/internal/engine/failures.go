@@ -165,7 +165,8 @@ func (f *failures) noteOnNode(job *jobState, node, what string, now time.Time) {
 		f.suspects.Insert(node)
 	}
 	record.queue = job.ticket.Queue()
-	record.message = fmt.Sprintf("%d or more jobs in a row failed here; a pod of the last, %s, %s", suspectAfter, job.name(), what)
+	// The message goes on the Queue, whose readers may have no rights in the job's namespace.
+	record.message = fmt.Sprintf("%d or more jobs in a row failed here; a pod of the last %s", suspectAfter, what)
 	record.expires = now.Add(failureMemory).Truncate(time.Second)
 	f.next = earliest(f.next, record.expires)
 }

@@ -26,8 +26,8 @@ type headroom struct {
 	// promised adds the Workloads that wait for nodes. It limits only what more is asked
 	// for: quota that waited for a node is what stalls Kueue on its own.
 	promised *kueue.Ledger
-	// ahead names the Workload that holds up each StrictFIFO ClusterQueue.
-	ahead map[string]string
+	// ahead has the Workload that holds up each StrictFIFO ClusterQueue.
+	ahead map[string]*jobState
 }
 
 // kueueForecast is what Kueue is expected to do with a Workload.
@@ -42,7 +42,7 @@ func (m *kueueMode) beginCycle(c *cycle) {
 		return
 	}
 	released := m.workloads.Ledger()
-	m.headroom = headroom{released: released, promised: released.Fork(), ahead: map[string]string{}}
+	m.headroom = headroom{released: released, promised: released.Fork(), ahead: map[string]*jobState{}}
 
 	var incoming []*jobState
 	for _, job := range inOrder(maps.Keys(m.jobs.unbound)) {
@@ -148,8 +148,8 @@ func (m *kueueMode) plan(p *planner) *outcome {
 	}
 	w := m.workloads.of(p.job)
 	queue := m.workloads.ClusterQueueOf(w)
-	if ahead := m.headroom.ahead[queue]; ahead != "" {
-		return refuse(block, v1alpha1.ReasonBlocked, fmt.Sprintf("Workload %s is ahead of it and lacks quota, and ClusterQueue %s is StrictFIFO", ahead, queue))
+	if ahead := m.headroom.ahead[queue]; ahead != nil {
+		return refuse(block, v1alpha1.ReasonBlocked, fmt.Sprintf("%s is ahead of it and lacks quota, and ClusterQueue %s is StrictFIFO", ahead.nameFor(p.job), queue))
 	}
 	asks := m.asksOf(p.job, w, func(set *jobs.PodSet) *shape { return m.shapes.get(p.job.namespace, set, m.now) })
 	forecast := &kueueForecast{m.headroom.released.Forecast(queue, asks), queue}
@@ -194,7 +194,7 @@ func (m *kueueMode) plan(p *planner) *outcome {
 	if o := growth.askAutoscaler(); o != nil {
 		return o.with(forecast)
 	}
-	return p.noFit(growth.refusal)
+	return growth.refusal.outcome()
 }
 
 func (o *outcome) with(forecast *kueueForecast) *outcome {
@@ -233,7 +233,7 @@ func (m *kueueMode) commit(_ *cycle, r *request, o *outcome) {
 		m.headroom.promised.Add(forecast.clusterQueue, forecast.Assignment)
 	case noFit:
 		if m.workloads.ClusterQueue(forecast.clusterQueue).IsStrict() {
-			m.headroom.ahead[forecast.clusterQueue] = r.job.name()
+			m.headroom.ahead[forecast.clusterQueue] = r.job
 		}
 	}
 }

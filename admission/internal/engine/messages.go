@@ -2,20 +2,52 @@ package engine
 
 import (
 	"maps"
+	"regexp"
+	"slices"
+	"strings"
 
 	"k8s.io/klog/v2"
 )
 
-// refreshedPerClass is how many jobs of a class get fresh messages. The rest keep
-// theirs until the reason changes, or a long queue would rewrite itself all day.
-const refreshedPerClass = 8
+const (
+	// refreshedPerClass is how many jobs behind the first of a class get its message. The rest get
+	// one with no figures, or a long queue would rewrite itself all day.
+	refreshedPerClass = 8
+	// refreshesPerRecheck is how many times the interval between messages a class may sleep while
+	// the cluster fills. That cannot help it, but it outdates its message.
+	refreshesPerRecheck = 10
+)
 
-// nameFor names a job in a message on another's Ticket, whose readers may have no rights in its namespace.
-func (job *jobState) nameFor(reader *jobState) string {
-	if job.namespace == reader.namespace {
-		return "job " + job.name()
+var figure = regexp.MustCompile(`\b\d+\b`)
+
+// brief is the message for the jobs far back in a class.
+func (o *outcome) brief() string {
+	// A refusal does not change with the load, and each job needs its words.
+	if o.action == reject {
+		return o.message()
 	}
-	return "a job of another namespace in queue " + job.ticket.Queue()
+	clauses := []string{"it waits behind like jobs of this namespace, whose Tickets have the details"}
+	if o.misfit != nil {
+		clauses = append(clauses, slices.DeleteFunc(o.misfit.describeRemarks(), figure.MatchString)...)
+	}
+	return strings.Join(clauses, "; ")
+}
+
+// beginMessages notes that the cycle brings messages up to date.
+func (c *cycle) beginMessages() {
+	c.trigger.messagesAt = c.now.Add(c.messageInterval(min(c.classes, refreshedPerCycle)))
+	if c.trigger.outdated && !c.now.Before(c.trigger.recheckAt) {
+		c.recheckMessages = true
+		c.trigger.outdated = false
+		c.trigger.recheckAt = c.now.Add(refreshesPerRecheck * c.messageInterval(c.classes))
+	}
+}
+
+// scheduleRecheck asks for a cycle if the cluster has changed since every class was last described.
+func (s *state) scheduleRecheck() {
+	if s.pending.Len() > 0 && s.trigger.outdated {
+		s.trigger.wakeAt(latest(s.trigger.recheckAt, s.trigger.messagesAt))
+	}
 }
 
 // tell puts an outcome's reason on a job's Ticket, and reports whether the message is up to date too.
@@ -36,34 +68,75 @@ func (c *cycle) tell(job *jobState, class *classState, o *outcome) (current bool
 		write = true
 	}
 	if write {
-		t.SetWaiting(o.reason, o.message())
+		t.SetWaiting(o.reason, joinClauses(o.message(), c.remarkOn(job)))
+	}
+	if write && !o.forClass {
+		// The job may be far back, where tellClass must then replace this message.
+		class.brief = ""
 	}
 	return write
 }
 
+// remarkOn is the part of a message that does not hold for the job's whole class.
+func (s *state) remarkOn(job *jobState) string {
+	return IgnoredPriority(job.object, s.observed.queues[job.ticket.Queue()])
+}
+
+// sharedMessage returns what a job's Ticket says that holds for its whole class.
+func (s *state) sharedMessage(job *jobState) string {
+	return strings.TrimSuffix(job.ticket.WaitMessage(), joinClauses("", s.remarkOn(job)))
+}
+
 // tellClass gives the outcome of the round's head to the jobs behind it in its class, or
-// only to those that have joined since the last.
-func (c *cycle) tellClass(round *round, o *outcome, onlyUntold bool) {
-	_, class := round.Head()
+// only to those that have joined since the last. It reports whether their messages are up to date.
+func (c *cycle) tellClass(round *round, o *outcome, onlyUntold bool) (current bool) {
+	head, class := round.Head()
 	state := &class.State
 	if o.reason == "" || onlyUntold && len(state.untold) == 0 {
-		return
+		return true
 	}
-	var told int
+	isNews := state.reason != o.reason
+	if isNews {
+		state.brief = ""
+	}
+	front := []*jobState{head}
+	current = true
 	for job := range round.Behind() {
-		if state.reason == o.reason && (onlyUntold || told >= refreshedPerClass) {
+		if len(front) > refreshedPerClass {
+			if state.brief == "" || c.refreshMessages && !onlyUntold {
+				brief := o.brief()
+				isNews = isNews || brief != state.brief
+				state.brief = brief
+			}
 			break
 		}
-		c.tell(job, state, o)
-		told++
+		front = append(front, job)
+		if isNews || !onlyUntold || state.untold.Has(job) {
+			current = c.tell(job, state, o) && current
+		}
 	}
-	for _, job := range inOrder(maps.Keys(state.untold)) {
+
+	// Those that were in front may have been overtaken.
+	rest := slices.Values(append(inOrder(maps.Keys(state.untold)), state.front...))
+	if isNews {
+		rest = round.Behind()
+	}
+	for job := range rest {
 		// Those ahead of the head were admitted or deferred.
-		if round.IsBehind(job) {
-			c.tell(job, state, o)
+		if _, in := c.pending.Get(job); in == class && round.IsBehind(job) && !slices.Contains(front, job) {
+			c.tellBriefly(job, state, o)
 		}
 	}
 	state.reason = o.reason
+	state.front = front
+	return current
+}
+
+func (c *cycle) tellBriefly(job *jobState, class *classState, o *outcome) {
+	class.untold.Delete(job)
+	job.lacksCapacity = o.action != reject
+	job.ticket.RemoveEvaluation()
+	job.ticket.SetWaiting(o.reason, joinClauses(class.brief, c.remarkOn(job)))
 }
 
 func logOutcome(logger klog.Logger, r *request, o *outcome) {

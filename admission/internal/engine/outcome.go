@@ -82,9 +82,9 @@ type outcome struct {
 	workers  *workerPlan
 }
 
-// summary drops all that refers to the cycle. Its message is the one on the job's Ticket.
-func (o *outcome) summary(job *jobState) *outcome {
-	return &outcome{action: o.action, reason: o.reason, message: says(job.ticket.WaitMessage()), retryAt: o.retryAt, mindsHost: o.mindsHost}
+// summary drops all that refers to the cycle.
+func (o *outcome) summary(message string) *outcome {
+	return &outcome{action: o.action, reason: o.reason, message: says(message), forClass: o.forClass, retryAt: o.retryAt, mindsHost: o.mindsHost}
 }
 
 // says returns a message that is known already.

@@ -81,14 +81,14 @@ func (p *planner) precheck() *outcome {
 		return rejectAsInvalid(p.invalid.Error())
 	case p.job.phase() == recovering:
 		return nil
-	case progress.blocked != "":
-		return refuse(block, v1alpha1.ReasonBlocked, progress.blocked)
+	case progress.blocked != nil:
+		return refuse(block, v1alpha1.ReasonBlocked, describeBlocker(progress.blocked, p.job))
 	case progress.paused:
 		return &outcome{action: deferred, forClass: true, message: says("a job ahead of it awaits its dry run")}
 	}
 	// A nominated job keeps its nomination, and is deferred once it fits.
 	if other := p.unscheduledJob(); other != nil && !p.job.isNominated() {
-		return refuse(block, v1alpha1.ReasonBlocked, fmt.Sprintf("the pods of job %s are not all bound yet, and the queue sets waitForPodsScheduled", other.name()))
+		return refuse(block, v1alpha1.ReasonBlocked, fmt.Sprintf("the pods of %s are not all bound yet, and the queue sets waitForPodsScheduled", other.nameFor(p.job)))
 	}
 	return nil
 }
@@ -139,18 +139,11 @@ func (p *planner) findCapacity() *outcome {
 	if o := growth.askAutoscaler(); o != nil {
 		return o
 	}
-	return p.noFit(growth.refusal)
+	return growth.refusal.outcome()
 }
 
 func admitOn(assignments []placement.Assignment) *outcome {
 	return &outcome{action: admit, assignments: assignments, message: func() string { return "there is room for " + describeAssignments(assignments) }}
-}
-
-func (p *planner) noFit(misfit *fitError) *outcome {
-	if kept := p.cycle.reservations; len(kept) > 0 {
-		misfit.remark("room is kept for %s, %s", kept[0].job.nameFor(p.job), kept[0].why)
-	}
-	return misfit.outcome()
 }
 
 // awaitExits keeps a job waiting for capacity that is about to be free, so that it

@@ -16,6 +16,9 @@ type classState struct {
 	// reason is the last one that the whole class was given, and untold are the jobs that have joined since.
 	reason string
 	untold sets.Set[*jobState]
+	// front are the jobs that were given the outcome's own message, and brief is what the others were given.
+	front []*jobState
+	brief string
 	// sleep is set while the class need not be planned again.
 	sleep *sleep
 }
@@ -132,7 +135,7 @@ func (s *state) dequeue(job *jobState) {
 	s.setEffects(job, effects{})
 	job.drained = nil
 	if job.ticket != nil {
-		job.ticket.SetReserving(false)
+		job.ticket.SetReservation(nil)
 		job.ticket.SetPreempting(false)
 		job.ticket.EndAttempt()
 		job.ticket.RemoveForecast()

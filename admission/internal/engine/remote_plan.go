@@ -49,8 +49,8 @@ func (m *remoteMode) plan(p *planner) *outcome {
 	if p.invalid != nil {
 		return rejectAsInvalid(p.invalid.Error())
 	}
-	if blocked := p.cycle.progressOf(p.queue.Name).blocked; blocked != "" {
-		return refuse(block, v1alpha1.ReasonBlocked, blocked)
+	if blocked := p.cycle.progressOf(p.queue.Name).blocked; blocked != nil {
+		return refuse(block, v1alpha1.ReasonBlocked, describeBlocker(blocked, p.job))
 	}
 	if _, misfit := p.fit(search{capacity: p.cycle.present}, nil); misfit != nil {
 		return cmp.Or(m.preemptForQuota(p, misfit), misfit.outcome())
@@ -156,7 +156,7 @@ func (m *remoteMode) commit(_ *cycle, r *request, o *outcome) {
 	job, plan := r.job, cmp.Or(o.workers, &workerPlan{})
 	m.unordered.Insert(job)
 	for _, offer := range plan.offers {
-		m.endChoice(offer, ticket.Eviction{Reason: v1alpha1.ReasonPreempted, Message: "its quota goes to job " + job.name()})
+		m.endChoice(offer, ticket.Eviction{Reason: v1alpha1.ReasonPreempted, Message: "its quota goes to " + job.nameFor(offer)})
 		m.account(offer)
 	}
 	if plan.answers == nil {

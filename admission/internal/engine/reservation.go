@@ -9,8 +9,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
+	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 // maxReservations go to the queues whose turn comes first. Each idles GPUs, and is planned in every cycle.
@@ -32,6 +34,14 @@ type reservation struct {
 	openEnded bool
 	// why completes the sentence that tells other jobs about it.
 	why string
+}
+
+// podSets is the form that a Ticket shows. It is nil if the reservation is.
+func (r *reservation) podSets() []v1alpha1.PodSetAdmission {
+	if r == nil {
+		return nil
+	}
+	return pinning.PodSets(toStored(r.assignments))
 }
 
 // drainedFit is where a job would go once all jobs that can be expected to end have. If it

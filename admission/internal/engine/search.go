@@ -161,7 +161,7 @@ func (p *planner) fit(s search, scopes []scope) ([]placement.Assignment, *fitErr
 	case result.OverLimit != "":
 		return nil, p.overQuota(p.queue.ByLimit(result.OverLimit), s.ledger)
 	default:
-		return nil, &fitError{reason: v1alpha1.ReasonNoFit, message: result.Message}
+		return nil, &fitError{reason: v1alpha1.ReasonNoFit, message: func() string { return p.describeMisfit(s, scopes, result) }}
 	}
 }
 
@@ -188,11 +188,11 @@ func (p *planner) overQuota(q *quota.Quota, ledger *quota.Ledger) *fitError {
 			used += unlent
 		}
 		if booked > used {
-			text += fmt.Sprintf(", and %s are %s", q.Format(booked-used), p.describeHolders(q))
+			text += fmt.Sprintf(", and %s are %s", q.Format(booked-used), p.describeQuotaHolders(q))
 		}
 		switch needed := ledger.Cost(q, p.likely(fewestPods)); {
 		case needed > q.Max:
-			return text + fmt.Sprintf("; the job needs %s, which is more than the whole quota", q.Format(needed))
+			return joinClauses(text+fmt.Sprintf("; the job needs %s, which is more than the whole quota", q.Format(needed)), p.adviseMinPods(needed, q.Max))
 		case needed > q.Max-booked:
 			return text + "; the job needs " + q.Format(needed)
 		default:
@@ -201,16 +201,6 @@ func (p *planner) overQuota(q *quota.Quota, ledger *quota.Ledger) *fitError {
 		}
 	}
 	return &fitError{reason: v1alpha1.ReasonQuotaExceeded, message: message, overQuota: true}
-}
-
-// describeHolders says what quota that is neither free nor in use is for.
-func (p *planner) describeHolders(q *quota.Quota) string {
-	for _, r := range p.cycle.reservations {
-		if r.quota[q] > 0 {
-			return "kept for job " + r.job.name()
-		}
-	}
-	return "for jobs ahead that wait for nodes"
 }
 
 // place tries each scope in turn. If none fits it returns the nearest miss.

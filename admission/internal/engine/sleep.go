@@ -54,9 +54,11 @@ func (c *cycle) messageInterval(classes int) time.Duration {
 
 // sleepsOn reports whether the class of a job need not be planned in this cycle.
 func (c *cycle) sleepsOn(job *jobState, s *sleep) bool {
-	switch {
-	case !s.isOf(job):
+	if !s.isOf(job) {
 		return false
+	}
+	s.staleMessage = s.staleMessage || c.recheckMessages
+	switch {
 	case c.budget.hasHadTurn(tenantOf(job), s):
 		return true
 	case !s.outcome.retryAt.IsZero() && !c.now.Before(s.outcome.retryAt):
@@ -93,7 +95,7 @@ func (c *cycle) renewReservation(s *sleep) {
 	})
 	s.reservedAt = c.trigger.events
 	c.noteEffects(r, &o)
-	job.ticket.SetReserving(o.reservation != nil)
+	job.ticket.SetReservation(o.reservation.podSets())
 	if o.reservation != nil {
 		c.addReservation(r, o.reservation)
 	}

@@ -9,6 +9,10 @@ type cycleTrigger struct {
 	cycles uint64
 	// at is when time alone may change an outcome, and messagesAt when messages may next be refreshed.
 	at, messagesAt time.Time
+	// recheckAt is when sleeping classes may next be planned for their messages alone, and
+	// outdated is true if GPUs or nodes have been taken since the last time.
+	recheckAt time.Time
+	outdated  bool
 
 	// events counts the events that may help some job. The others are its value at the
 	// last one that may help any, and at the last that freed only CPU, memory or the like.

@@ -105,6 +105,7 @@ func (plan *candidatePlan) explainNodes(b *budget, set *podSet) string {
 		} else {
 			counts[misfit.kind()]++
 		}
+		misfit = plan.deepestCause(b, set, original, misfit)
 		if misfit.nearerThan(nearest) || !nearest.nearerThan(misfit) && original.name < nearestNode {
 			nearest = misfit
 			nearestNode = original.name
@@ -118,6 +119,24 @@ func (plan *candidatePlan) explainNodes(b *budget, set *podSet) string {
 		text += fmt.Sprintf("; nearest miss: %s %s", nearestNode, advice)
 	}
 	return text
+}
+
+// deepestCause looks past a taint, a cordon or a lost kubelet: a node that would be too small anyway is no near miss.
+func (plan *candidatePlan) deepestCause(b *budget, set *podSet, original *nodeInfo, misfit fitError) fitError {
+	info := plan.current(original)
+	// A starting or unhealthy node may have devices that it does not show.
+	isDown := misfit.cause == notUsable && (info.state == nodestate.NotReady || info.state == nodestate.Deleting)
+	if !isDown && misfit.cause != tainted && misfit.cause != cordoned {
+		return misfit
+	}
+	pools, _ := set.resolved.poolsFor(info, plan.shared)
+	devices := plan.cluster.allocator.count(b, set.resolved.claimsToAllocate(info.staticInfo, plan.shared), pools)
+	for _, other := range []fitError{devices, set.resolved.checkLoad(info, plan.shared)} {
+		if !other.none() && other.cause <= smallNode && misfit.nearerThan(other) {
+			misfit = other
+		}
+	}
+	return misfit
 }
 
 func listCauses(kinds map[fitError]int) string {

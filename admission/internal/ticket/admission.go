@@ -48,8 +48,11 @@ func (t *Ticket) SetRecovering(recovering bool) {
 // SetPreempting records whether capacity that evicted jobs are leaving is kept for the job.
 func (t *Ticket) SetPreempting(preempting bool) { set(t, &t.object.Status.Preempting, preempting) }
 
-// SetReserving records whether nodes are kept for the job as they drain.
-func (t *Ticket) SetReserving(reserving bool) { set(t, &t.object.Status.Reserving, reserving) }
+// SetReservation records which nodes are kept for the job as they drain, if any.
+func (t *Ticket) SetReservation(podSets []v1alpha1.PodSetAdmission) {
+	set(t, &t.object.Status.Reserving, len(podSets) > 0)
+	setDeep(t, &t.object.Status.Reservation, podSets)
+}
 
 // SetScheduled records that all planned pods were bound, which ends a run of bind timeouts.
 func (t *Ticket) SetScheduled() {

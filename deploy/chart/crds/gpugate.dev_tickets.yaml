@@ -846,6 +846,163 @@ spec:
                 description: Preempting is true while room that evicted jobs are leaving
                   is kept for this one.
                 type: boolean
+              reservation:
+                description: Reservation says which those are. It is only a report,
+                  and is never read back.
+                items:
+                  description: PodSetAdmission places the pods of one shape.
+                  properties:
+                    name:
+                      description: 'Name is the pod set''s name: "main" for a Job.'
+                      type: string
+                    nodes:
+                      description: Nodes says how many pods go on which node.
+                      items:
+                        description: NodeAssignment is a number of pods planned on
+                          one node.
+                        properties:
+                          name:
+                            description: Name is the node's name.
+                            type: string
+                          perPod:
+                            description: |-
+                              PerPod replaces the pod set's charge for these pods, where a claim's
+                              alternatives or its mode All make it depend on the node.
+                            properties:
+                              claims:
+                                description: |-
+                                  Claims are the named ResourceClaims that the pod uses. Each is charged
+                                  once, however many pods and jobs share it.
+                                items:
+                                  description: ClaimUsage is what one named ResourceClaim
+                                    is charged.
+                                  properties:
+                                    devices:
+                                      additionalProperties:
+                                        anyOf:
+                                        - type: integer
+                                        - type: string
+                                        maxLength: 64
+                                        pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                                        x-kubernetes-int-or-string: true
+                                      description: Devices counts the claim's devices
+                                        by DeviceClass.
+                                      type: object
+                                    name:
+                                      description: Name is the claim's name, in the
+                                        job's namespace.
+                                      type: string
+                                  required:
+                                  - name
+                                  type: object
+                                type: array
+                                x-kubernetes-list-map-keys:
+                                - name
+                                x-kubernetes-list-type: map
+                              devices:
+                                additionalProperties:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  maxLength: 64
+                                  pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                                  x-kubernetes-int-or-string: true
+                                description: |-
+                                  Devices counts the devices of the pod's own claims by DeviceClass. A share
+                                  of a device is a fraction.
+                                type: object
+                              resources:
+                                additionalProperties:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  maxLength: 64
+                                  pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                                  x-kubernetes-int-or-string: true
+                                description: |-
+                                  Resources are the pod's effective requests, extended resources included,
+                                  whether a device plugin or DRA serves them.
+                                type: object
+                            type: object
+                          pods:
+                            description: Pods is how many pods go there.
+                            format: int32
+                            maximum: 65536
+                            minimum: -2147483648
+                            type: integer
+                        required:
+                        - name
+                        - pods
+                        type: object
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    perPod:
+                      description: PerPod is what each pod is charged.
+                      properties:
+                        claims:
+                          description: |-
+                            Claims are the named ResourceClaims that the pod uses. Each is charged
+                            once, however many pods and jobs share it.
+                          items:
+                            description: ClaimUsage is what one named ResourceClaim
+                              is charged.
+                            properties:
+                              devices:
+                                additionalProperties:
+                                  anyOf:
+                                  - type: integer
+                                  - type: string
+                                  maxLength: 64
+                                  pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                                  x-kubernetes-int-or-string: true
+                                description: Devices counts the claim's devices by
+                                  DeviceClass.
+                                type: object
+                              name:
+                                description: Name is the claim's name, in the job's
+                                  namespace.
+                                type: string
+                            required:
+                            - name
+                            type: object
+                          type: array
+                          x-kubernetes-list-map-keys:
+                          - name
+                          x-kubernetes-list-type: map
+                        devices:
+                          additionalProperties:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            maxLength: 64
+                            pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                            x-kubernetes-int-or-string: true
+                          description: |-
+                            Devices counts the devices of the pod's own claims by DeviceClass. A share
+                            of a device is a fraction.
+                          type: object
+                        resources:
+                          additionalProperties:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            maxLength: 64
+                            pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
+                            x-kubernetes-int-or-string: true
+                          description: |-
+                            Resources are the pod's effective requests, extended resources included,
+                            whether a device plugin or DRA serves them.
+                          type: object
+                      type: object
+                  required:
+                  - name
+                  - nodes
+                  - perPod
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               reserving:
                 description: Reserving is true while nodes are kept for the job as
                   they drain.

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -101,6 +102,9 @@ func (q *Question) Answer(ctx context.Context) (*Answer, error) {
 			return nil, fmt.Errorf("you may not read the whole cluster, so the controller was asked to judge a suspended copy of the job: %w", err)
 		}
 		answer.fromEvaluation(ticket)
+	}
+	if t := answer.Ticket; forbidden != nil && t != nil && t.Evictions != nil && !strings.HasPrefix(t.Evictions.By, job.Namespace+"/") {
+		t.Evictions.By = ""
 	}
 	answer.addStanding(job, slices.Concat(cluster, given.objects))
 	return answer, err

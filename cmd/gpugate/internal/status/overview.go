@@ -130,9 +130,11 @@ func (o *objects) plannedGPUs() map[string][]GPUGroup {
 		}
 	}
 	for i := range o.tickets.Items {
-		if ticket := &o.tickets.Items[i]; isRunning(ticket) && ticket.Status.Admission.Cluster == "" {
+		ticket := &o.tickets.Items[i]
+		if isRunning(ticket) && ticket.Status.Admission.Cluster == "" {
 			add(gpuUsed, ticket, ticket.Status.Admission.PodSets)
 		}
+		add(gpuKept, ticket, ticket.Status.Reservation)
 	}
 	for groups := range maps.Values(byNode) {
 		slices.SortFunc(groups, func(a, b GPUGroup) int {

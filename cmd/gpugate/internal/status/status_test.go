@@ -219,6 +219,9 @@ func TestEveryGPUHasOneState(t *testing.T) {
 	o := busyCluster()
 	o.tickets.Items = []v1alpha1.Ticket{admittedOn("train", "fine", "2"), admittedOn("half", "fine", "250m")}
 	o.nodes.Items[1].Annotations = map[string]string{v1alpha1.AnnotationFencedGPUs: `{"nvidia-gpu":[{"uuid":"GPU-a","reason":"GPULost"}]}`}
+	gang := ticket("a", "gang", 0, time.Hour, v1alpha1.ReasonNoFit, "")
+	gang.Status.Reservation = admittedOn("gang", "fine", "1").Status.Admission.PodSets
+	o.tickets.Items = append(o.tickets.Items, gang)
 	// The starting node has published nothing yet.
 	for _, name := range []string{"fine", "lost"} {
 		o.slices.Items = append(o.slices.Items, *fixture.Node{Name: name, GPUs: 8}.Slices()[0])
@@ -233,7 +236,8 @@ func TestEveryGPUHasOneState(t *testing.T) {
 			}
 		}
 		slices.Sort(got)
-		want := []string{"fine fenced 1", "fine " + idle + " 2.5", "fine used 0.5", "fine used 4", "lost unhealthy 8", "new starting 4"}
+		want := []string{"fine fenced 1", "fine " + idle + " 0.5", "fine kept 2", "fine used 0.5", "fine used 4", "lost unhealthy 8", "new starting 4"}
+		slices.Sort(want)
 		if diff := cmp.Diff(want, got); diff != "" {
 			t.Error(diff)
 		}
