@@ -53,7 +53,7 @@ func (c *Cluster) replaceClaim(key types.NamespacedName, claim *resourcev1.Resou
 		}
 		c.linkClaim(next)
 	}
-	if c.claimFrees(key, old, next) {
+	if c.awaited.claimFrees(key, old, next) {
 		c.noteFreed()
 	}
 	c.version++
@@ -96,7 +96,7 @@ func podsUsing(claim *resourcev1.ResourceClaim) []types.NamespacedName {
 func (c *Cluster) linkClaim(claim *claimEntry) {
 	c.claims[claim.key] = claim
 	for _, device := range claim.allocated {
-		if pool := c.poolEntry(device.pool); !slices.Contains(pool.claims, claim) {
+		if pool := c.pools.entry(device.pool); !slices.Contains(pool.claims, claim) {
 			pool.claims = append(pool.claims, claim)
 		}
 	}
@@ -111,9 +111,9 @@ func (c *Cluster) unlinkClaim(claim *claimEntry) {
 	delete(c.claims, claim.key)
 	c.abandoned.Delete(claim)
 	for _, device := range claim.allocated {
-		if pool := c.pools[device.pool]; pool != nil {
+		if pool := c.pools.entries[device.pool]; pool != nil {
 			pool.claims = without(pool.claims, claim)
-			c.forgetIfUnused(pool)
+			c.pools.forgetIfUnused(pool)
 		}
 	}
 	for _, pod := range claim.pods {
@@ -132,7 +132,7 @@ func (c *Cluster) touchClaim(claim *claimEntry) {
 		c.abandoned.Insert(claim)
 	}
 	for _, device := range claim.allocated {
-		entry := c.pools[device.pool]
+		entry := c.pools.entries[device.pool]
 		entry.state = nil
 		if entry.pool != nil && entry.pool.node != "" {
 			c.touch(entry.pool.node)

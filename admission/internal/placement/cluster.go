@@ -11,8 +11,6 @@
 package placement
 
 import (
-	"maps"
-
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -30,30 +28,22 @@ type Cluster struct {
 	features   Features
 	classifier nodestate.Classifier
 	allocator  *allocator
+	filter     nodeFilter
 
 	nodes        map[string]*nodeEntry
-	namespaces   map[string]map[string]string
+	namespaces   namespaceTable
 	pods         map[types.NamespacedName]*podEntry
 	owners       map[types.UID]*ownerEntry
 	plannedNodes sets.Set[string] // nodes with reserved assignments
-	daemons      []*daemon        // sorted
+	daemons      daemonTable
 	// expectingNodes had, when they were last built, a DaemonSet's pod that has yet to land.
 	expectingNodes sets.Set[string]
 
-	slices map[string]poolID
-	pools  map[poolID]*poolEntry
-	// sortedPools has the values of pools, or is nil until they are needed.
-	sortedPools []*poolEntry
-	// spanning are the pools that belong to no single node, sorted.
-	spanning []*poolEntry
-	rules    map[string]*resourcev1.DeviceTaintRule
-	classes  map[string]*resourcev1.DeviceClass
-	// sharesByDefault remembers, until classesVersion changes, which classes may allocate
-	// part of a device to a request that does not ask for one.
-	sharesByDefault map[string]bool
+	pools    *poolTable
+	classes  *deviceClasses
+	resolver *claimResolver
 
-	templates map[types.NamespacedName]*claimSpec
-	claims    map[types.NamespacedName]*claimEntry
+	claims map[types.NamespacedName]*claimEntry
 	// claimsOf lists allocated claims by the pods that use them. A claim is
 	// abandoned when all of those have ended or are gone.
 	claimsOf  map[types.NamespacedName][]*claimEntry
@@ -78,32 +68,37 @@ type Cluster struct {
 
 // NewCluster returns an empty table.
 func NewCluster(features Features) *Cluster {
-	c := &Cluster{
-		features:        features,
-		nodes:           map[string]*nodeEntry{},
-		namespaces:      map[string]map[string]string{},
-		pods:            map[types.NamespacedName]*podEntry{},
-		owners:          map[types.UID]*ownerEntry{},
-		plannedNodes:    sets.New[string](),
-		expectingNodes:  sets.New[string](),
-		slices:          map[string]poolID{},
-		pools:           map[poolID]*poolEntry{},
-		rules:           map[string]*resourcev1.DeviceTaintRule{},
-		classes:         map[string]*resourcev1.DeviceClass{},
-		sharesByDefault: map[string]bool{},
-		templates:       map[types.NamespacedName]*claimSpec{},
-		claims:          map[types.NamespacedName]*claimEntry{},
-		claimsOf:        map[types.NamespacedName][]*claimEntry{},
-		abandoned:       sets.New[*claimEntry](),
-		storage:         newStorage(),
-		awaited:         awaited{sets.New[*Pod](), sets.New[types.NamespacedName]()},
-		version:         1,
-		snapshot:        &snapshot{nodes: map[string]*nodeInfo{}},
-		dirty:           sets.New[string](),
-		changedNodes:    sets.New[string](),
+	classesByName := map[string]*resourcev1.DeviceClass{}
+	claims := map[types.NamespacedName]*claimEntry{}
+	allocator := newAllocator(features.allocator, classesByName)
+	filter := nodeFilter{comparingToleration: features.comparingToleration}
+	pools := newPoolTable(allocator)
+	classes := &deviceClasses{features: features, allocator: allocator, pools: pools, byName: classesByName, shares: map[string]bool{}}
+	resolver := &claimResolver{allocator: allocator, classes: classes, pools: pools, claims: claims, templates: map[types.NamespacedName]*claimSpec{}}
+	return &Cluster{
+		features:       features,
+		allocator:      allocator,
+		filter:         filter,
+		nodes:          map[string]*nodeEntry{},
+		namespaces:     namespaceTable{},
+		pods:           map[types.NamespacedName]*podEntry{},
+		owners:         map[types.UID]*ownerEntry{},
+		plannedNodes:   sets.New[string](),
+		daemons:        daemonTable{filter: filter},
+		expectingNodes: sets.New[string](),
+		pools:          pools,
+		classes:        classes,
+		resolver:       resolver,
+		claims:         claims,
+		claimsOf:       map[types.NamespacedName][]*claimEntry{},
+		abandoned:      sets.New[*claimEntry](),
+		storage:        newStorage(&allocator.steps),
+		awaited:        awaited{sets.New[*Pod](), sets.New[types.NamespacedName]()},
+		version:        1,
+		snapshot:       &snapshot{nodes: map[string]*nodeInfo{}},
+		dirty:          sets.New[string](),
+		changedNodes:   sets.New[string](),
 	}
-	c.allocator = newAllocator(features.allocator, c.classes)
-	return c
 }
 
 // Set adds or replaces a Node, Namespace, DaemonSet, ResourceSlice, ResourceClaim,
@@ -135,11 +130,11 @@ func (c *Cluster) update(obj runtime.Object, exists bool) bool {
 	case *resourcev1.DeviceTaintRule:
 		return c.replaceRule(obj.Name, orNil(obj, exists))
 	case *resourcev1.DeviceClass:
-		return replace(c.classes, obj.Name, orNil(obj, exists), c.touchClasses, func(class *resourcev1.DeviceClass) any {
+		return replace(c.classes.byName, obj.Name, orNil(obj, exists), c.touchClasses, func(class *resourcev1.DeviceClass) any {
 			return []any{class.Spec.Selectors, class.Spec.ExtendedResourceName, class.CreationTimestamp}
 		})
 	case *resourcev1.ResourceClaimTemplate:
-		return replace(c.templates, keyOf(obj), orNil(newClaimSpec(&obj.Spec.Spec), exists), c.touchReferences,
+		return replace(c.resolver.templates, keyOf(obj), orNil(newClaimSpec(&obj.Spec.Spec), exists), c.touchReferences,
 			func(spec *claimSpec) any { return spec.encoded })
 	case *corev1.PersistentVolume:
 		return replace(c.storage.volumes, obj.Name, orNil(obj, exists), c.touchStorage, readOfVolume)
@@ -179,25 +174,11 @@ func store[K comparable, V any](table map[K]*V, key K, value *V) {
 }
 
 func (c *Cluster) replaceNamespace(name string, namespace *corev1.Namespace) bool {
-	old := c.namespaceLabels(name)
-	delete(c.namespaces, name)
-	if namespace != nil {
-		labels := c.namespaceLabels(name)
-		maps.Copy(labels, namespace.Labels)
-		c.namespaces[name] = labels
-	}
-	changed := !maps.Equal(old, c.namespaceLabels(name))
+	changed := c.namespaces.set(name, namespace)
 	if changed {
 		c.noteFreed()
 	}
 	return changed
-}
-
-func (c *Cluster) namespaceLabels(name string) map[string]string {
-	if labels, ok := c.namespaces[name]; ok {
-		return labels
-	}
-	return map[string]string{corev1.LabelMetadataName: name}
 }
 
 // touchReferences notes that pods may now resolve differently, those of assignments included.
@@ -215,5 +196,5 @@ func (c *Cluster) touchReferences() {
 func (c *Cluster) touchClasses() {
 	c.touchReferences()
 	c.classesVersion = c.version
-	clear(c.sharesByDefault)
+	clear(c.classes.shares)
 }

@@ -52,34 +52,48 @@ func daemonSetOf(pod *corev1.Pod) types.NamespacedName {
 	return types.NamespacedName{}
 }
 
-func (c *Cluster) findDaemon(key types.NamespacedName) (index int, found bool) {
-	return slices.BinarySearchFunc(c.daemons, key, func(d *daemon, key types.NamespacedName) int {
+// daemonTable knows which DaemonSets' pods have yet to land on a node.
+type daemonTable struct {
+	filter nodeFilter
+	sorted []*daemon
+}
+
+func (t *daemonTable) find(key types.NamespacedName) (index int, found bool) {
+	return slices.BinarySearchFunc(t.sorted, key, func(d *daemon, key types.NamespacedName) int {
 		return cmp.Or(cmp.Compare(d.key.Namespace, key.Namespace), cmp.Compare(d.key.Name, key.Name))
 	})
 }
 
-func (c *Cluster) replaceDaemonSet(key types.NamespacedName, set *appsv1.DaemonSet) bool {
-	var old, next *daemon
-	i, found := c.findDaemon(key)
+// set stores a DaemonSet, or deletes it if nil. Both results are nil if its pod is as before.
+func (t *daemonTable) set(key types.NamespacedName, set *appsv1.DaemonSet) (old, next *daemon) {
+	i, found := t.find(key)
 	if found {
-		old = c.daemons[i]
+		old = t.sorted[i]
 	}
 	if set != nil && set.DeletionTimestamp == nil {
 		next = newDaemon(set)
 	}
 	if old == next || old != nil && next != nil && old.content == next.content {
-		return false
+		return nil, nil
 	}
 	if old != nil {
-		c.daemons = slices.Delete(c.daemons, i, i+1)
+		t.sorted = slices.Delete(t.sorted, i, i+1)
 	}
 	if next != nil {
-		c.daemons = slices.Insert(c.daemons, i, next)
+		t.sorted = slices.Insert(t.sorted, i, next)
+	}
+	return old, next
+}
+
+func (c *Cluster) replaceDaemonSet(key types.NamespacedName, set *appsv1.DaemonSet) bool {
+	old, next := c.daemons.set(key, set)
+	if old == next {
+		return false
 	}
 	changed, frees := false, false
 	for name, entry := range c.nodes {
-		was := old != nil && c.isExpected(old, entry)
-		if was || next != nil && c.isExpected(next, entry) {
+		was := old != nil && c.daemons.isExpected(old, entry)
+		if was || next != nil && c.daemons.isExpected(next, entry) {
 			c.touch(name)
 			changed = true
 		}
@@ -92,17 +106,17 @@ func (c *Cluster) replaceDaemonSet(key types.NamespacedName, set *appsv1.DaemonS
 }
 
 // isExpected reports whether the daemon's pod has yet to land on the node, now or once the node has started.
-func (c *Cluster) isExpected(d *daemon, entry *nodeEntry) bool {
+func (t *daemonTable) isExpected(d *daemon, entry *nodeEntry) bool {
 	return entry.staticInfo != nil && entry.staticInfo.tier != unusable &&
 		!slices.ContainsFunc(entry.pods, func(pod *podEntry) bool { return pod.daemonSet == d.key }) &&
-		c.checkStatic(entry.staticInfo, d.pod).none()
+		t.filter.checkStatic(entry.staticInfo, d.pod).none()
 }
 
-// expectedDaemons returns the DaemonSets' pods that have yet to land on a real node.
-func (c *Cluster) expectedDaemons(name string, entry *nodeEntry) []*plannedPod {
+// expectedOn returns the DaemonSets' pods that have yet to land on a real node.
+func (t *daemonTable) expectedOn(name string, entry *nodeEntry) []*plannedPod {
 	var planned []*plannedPod
-	for i, d := range c.daemons {
-		if c.isExpected(d, entry) {
+	for i, d := range t.sorted {
+		if t.isExpected(d, entry) {
 			planned = append(planned, &plannedPod{kind: daemonPod, index: i, pod: d.pod, node: name})
 		}
 	}
@@ -110,11 +124,11 @@ func (c *Cluster) expectedDaemons(name string, entry *nodeEntry) []*plannedPod {
 }
 
 // landsSmaller reports whether a DaemonSet's pod that is new to a node takes less than was expected there.
-func (c *Cluster) landsSmaller(pod *podEntry) bool {
-	i, found := c.findDaemon(pod.daemonSet)
+func (t *daemonTable) landsSmaller(pod *podEntry) bool {
+	i, found := t.find(pod.daemonSet)
 	if !found {
 		return false
 	}
-	expected := c.daemons[i].pod
+	expected := t.sorted[i].pod
 	return pod.requests.lacksSomeOf(expected.requests) || len(pod.ports) < len(expected.ports) || len(expected.object.Spec.ResourceClaims) > 0
 }

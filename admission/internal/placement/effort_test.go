@@ -67,7 +67,7 @@ func TestCostlyCELIsLimitedBySteps(t *testing.T) {
 	if result := c.View().Place(t.Context(), gang(1, customPod())); !result.Fits {
 		t.Errorf("a short loop: %s", result.Message())
 	}
-	if !c.allocator.isSimple(newSelector(c.classes[gpuClass].Spec.Selectors)) {
+	if !c.allocator.isSimple(newSelector(c.classes.byName[gpuClass].Spec.Selectors)) {
 		t.Error("the GPU class's selector does not count as simple")
 	}
 }

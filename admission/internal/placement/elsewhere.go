@@ -16,13 +16,13 @@ func (c *Cluster) NeedsElsewhere(pod *Pod) (*Needs, error) {
 		if name == nil {
 			return nil, fmt.Errorf("resource claim %q names a ResourceClaim, which cannot move to another cluster: use a ResourceClaimTemplate", reference.Name)
 		}
-		template := c.templates[pod.refersTo(*name)]
+		template := c.resolver.templates[pod.refersTo(*name)]
 		if template == nil {
 			return nil, fmt.Errorf("ResourceClaimTemplate %q does not exist in namespace %q", *name, pod.namespace)
 		}
 		for _, request := range requestsIn(&template.spec) {
 			if len(request) > 0 {
-				c.estimate(needs, &podClaim{requests: []deviceRequest{request}})
+				c.classes.estimate(needs, &podClaim{requests: []deviceRequest{request}})
 			}
 		}
 	}

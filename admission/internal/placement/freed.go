@@ -32,25 +32,25 @@ func (c *Cluster) noteFreed() {
 	clear(c.awaited.claims)
 }
 
-// awaitPods notes the pods of a request that did not wholly fit.
-func (c *Cluster) awaitPods(sets []*podSet) {
+// addPods notes the pods of a request that did not wholly fit.
+func (a *awaited) addPods(sets []*podSet) {
 	for _, set := range sets {
-		if len(set.Pod.affinity)+len(set.Pod.spread) > 0 && len(c.awaited.pods) < mostAwaited {
-			c.awaited.pods.Insert(set.Pod)
+		if len(set.Pod.affinity)+len(set.Pod.spread) > 0 && len(a.pods) < mostAwaited {
+			a.pods.Insert(set.Pod)
 		}
 	}
 }
 
-// isAwaited reports whether a pod that is new to a node could satisfy a waiting pod's affinity, or even out its spread.
-func (c *Cluster) isAwaited(pod *podInfo) bool {
-	if len(c.awaited.pods) >= mostAwaited {
+// isHelpedBy reports whether a pod that is new to a node could satisfy a waiting pod's affinity, or even out its spread.
+func (a *awaited) isHelpedBy(pod *podInfo, namespaces namespaceTable) bool {
+	if len(a.pods) >= mostAwaited {
 		return true
 	}
-	for waiting := range c.awaited.pods {
+	for waiting := range a.pods {
 		spreads := func(constraint spreadConstraint) bool {
 			return constraint.count(waiting.namespace, []*podInfo{pod}) > 0
 		}
-		if c.hasAffinity(waiting, pod) || slices.ContainsFunc(waiting.spread, spreads) {
+		if namespaces.hasAffinity(waiting, pod) || slices.ContainsFunc(waiting.spread, spreads) {
 			return true
 		}
 	}
@@ -68,7 +68,7 @@ func (c *Cluster) podFrees(key types.NamespacedName, old, next *podEntry) bool {
 	case old != nil && len(c.claimsOf[key]) > 0 && (next == nil || next.owner != old.owner):
 		return true
 	}
-	return next != nil && next.node != "" && (c.isAwaited(&next.podInfo) || c.landsSmaller(next))
+	return next != nil && next.node != "" && (c.awaited.isHelpedBy(&next.podInfo, c.namespaces) || c.daemons.landsSmaller(next))
 }
 
 // onlyAddsTo reports whether the pod is as it was, but for larger requests.
@@ -79,9 +79,9 @@ func (p *podEntry) onlyAddsTo(old *podEntry) bool {
 }
 
 // claimFrees reports whether replacing a claim, either of which may be nil, could let a request fit.
-func (c *Cluster) claimFrees(key types.NamespacedName, old, next *claimEntry) bool {
+func (a *awaited) claimFrees(key types.NamespacedName, old, next *claimEntry) bool {
 	switch {
-	case c.awaited.claims.Has(key):
+	case a.claims.Has(key):
 		return true
 	case old != nil && len(old.allocated) > 0:
 		// With fewer pods, View.Without releases the claim sooner.

@@ -68,9 +68,9 @@ func podSelector(pod *corev1.Pod, base *metav1.LabelSelector, same, different []
 	return selector, nil
 }
 
-func (c *Cluster) termMatches(term *affinityTerm, pod *podInfo) bool {
+func (t namespaceTable) termMatches(term *affinityTerm, pod *podInfo) bool {
 	inScope := slices.Contains(term.namespaces, pod.namespace) ||
-		term.namespaceSelector != nil && term.namespaceSelector.Matches(labels.Set(c.namespaceLabels(pod.namespace)))
+		term.namespaceSelector != nil && term.namespaceSelector.Matches(labels.Set(t.labelsOf(pod.namespace)))
 	return inScope && term.selector.Matches(labels.Set(pod.labels))
 }
 
@@ -134,9 +134,9 @@ func (state *interPodState) add(other *podInfo, s *staticInfo) {
 }
 
 // hasAffinity reports whether the other pod matches all of the pod's required affinity terms.
-func (c *Cluster) hasAffinity(pod *Pod, other *podInfo) bool {
+func (t namespaceTable) hasAffinity(pod *Pod, other *podInfo) bool {
 	for i := range pod.affinity {
-		if !c.termMatches(&pod.affinity[i], other) {
+		if !t.termMatches(&pod.affinity[i], other) {
 			return false
 		}
 	}
@@ -144,7 +144,7 @@ func (c *Cluster) hasAffinity(pod *Pod, other *podInfo) bool {
 }
 
 func (state *interPodState) addAffinity(other *podInfo, node *corev1.Node) {
-	if !state.cluster.hasAffinity(state.pod, other) {
+	if !state.cluster.namespaces.hasAffinity(state.pod, other) {
 		return
 	}
 	for _, term := range state.pod.affinity {
@@ -158,7 +158,7 @@ func (state *interPodState) addAntiAffinity(other *podInfo, node *corev1.Node) {
 	exclude := func(terms []affinityTerm, target *podInfo) {
 		for i := range terms {
 			key := terms[i].topologyKey
-			if !state.cluster.termMatches(&terms[i], target) {
+			if !state.cluster.namespaces.termMatches(&terms[i], target) {
 				continue
 			}
 			if value, ok := node.Labels[key]; ok {
@@ -175,7 +175,7 @@ func (state *interPodState) addAntiAffinity(other *podInfo, node *corev1.Node) {
 
 // isFirstOfGroup reports whether the pod would be the first of a group that has affinity to itself, which may start anywhere.
 func (state *interPodState) isFirstOfGroup() bool {
-	return len(state.affinityDomains) == 0 && state.cluster.hasAffinity(state.pod, &state.pod.podInfo)
+	return len(state.affinityDomains) == 0 && state.cluster.namespaces.hasAffinity(state.pod, &state.pod.podInfo)
 }
 
 func (state *interPodState) check(info *nodeInfo) fitError {

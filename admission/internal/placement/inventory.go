@@ -73,7 +73,7 @@ func (v *View) restoredEntry(name string, entry *nodeEntry) *nodeEntry {
 	restored.pools = nil
 	for _, p := range inventory.pools {
 		local := &poolEntry{id: p.id, pool: p}
-		if known := v.cluster.pools[p.id]; known != nil {
+		if known := v.cluster.pools.entries[p.id]; known != nil {
 			local.claims = known.claims
 		}
 		restored.pools = append(restored.pools, local)
@@ -93,7 +93,7 @@ func (c *Cluster) AllocatedTo(pod *corev1.Pod, driver string) (allocated []Alloc
 	for _, claim := range c.claimsOf[keyOf(pod)] {
 		results := claim.object.Status.Allocation.Devices.Results
 		for i := range results {
-			entry := c.pools[poolID{results[i].Driver, results[i].Pool}]
+			entry := c.pools.entries[poolID{results[i].Driver, results[i].Pool}]
 			if results[i].Driver != driver || entry == nil || entry.pool == nil || !entry.pool.complete {
 				continue
 			}

@@ -48,7 +48,7 @@ func (c *Cluster) Needs(pod *Pod) (*Needs, error) {
 }
 
 // summarize fills in what follows from the resolved pod's claims.
-func (c *Cluster) summarize(resolved *resolvedPod) {
+func (r *claimResolver) summarize(resolved *resolvedPod) {
 	needs := &resolved.needs
 	needs.Least.Resources = resolved.pod.requestList
 	needs.Likely.Resources = resolved.pod.requestList
@@ -64,7 +64,7 @@ func (c *Cluster) summarize(resolved *resolvedPod) {
 			continue
 		}
 		needs.Claims = append(needs.Claims, summary)
-		c.estimate(needs, claim)
+		r.classes.estimate(needs, claim)
 		if claim.real.nodes != nil {
 			needs.NodeSelectors = append(needs.NodeSelectors, claim.entry.object.Status.Allocation.NodeSelector)
 		}
@@ -73,18 +73,18 @@ func (c *Cluster) summarize(resolved *resolvedPod) {
 		needs.Key = hex.EncodeToString(key.Sum(nil)[:12])
 	}
 	// Past the budget, every further pool is taken to concern the pod.
-	b := c.allocator.newBudget(context.Background(), baseSteps)
-	for i, entry := range c.spanning {
-		if slices.ContainsFunc(resolved.claims, func(claim *podClaim) bool { return c.concerns(b, claim, entry.pool) }) {
+	b := r.allocator.newBudget(context.Background(), baseSteps)
+	for i, entry := range r.pools.spanning {
+		if slices.ContainsFunc(resolved.claims, func(claim *podClaim) bool { return r.concerns(b, claim, entry.pool) }) {
 			resolved.spanning = append(resolved.spanning, i)
 		}
 	}
 }
 
 // concerns reports whether the pool could change how the claim is allocated.
-func (c *Cluster) concerns(b *budget, claim *podClaim, p *pool) bool {
+func (r *claimResolver) concerns(b *budget, claim *podClaim, p *pool) bool {
 	return slices.ContainsFunc(slices.Concat(claim.requests...), func(choice choice) bool {
-		found := c.allocator.match(b, choice.selector, p)
+		found := r.allocator.match(b, choice.selector, p)
 		// Mode All fails beside any pool that is incomplete or invalid.
 		return choice.all || !p.complete || p.err != nil || found.matched > 0 || found.err != nil
 	})

@@ -44,7 +44,7 @@ type staticInfo struct {
 	allocatable amounts
 }
 
-func (c *Cluster) newStaticInfo(node *corev1.Node, state nodestate.State) *staticInfo {
+func newStaticInfo(node *corev1.Node, state nodestate.State, classifier nodestate.Classifier) *staticInfo {
 	s := &staticInfo{node: node, state: state, tier: unusable, allocatable: amountsOf(node.Status.Allocatable)}
 	if node.Status.Allocatable == nil {
 		s.allocatable = amountsOf(node.Status.Capacity)
@@ -56,7 +56,7 @@ func (c *Cluster) newStaticInfo(node *corev1.Node, state nodestate.State) *stati
 		s.tier = Starting
 	}
 	for _, taint := range node.Spec.Taints {
-		lifted := s.tier == Starting && (c.classifier.LiftsAtStartup(node, taint) || taint.Key == corev1.TaintNodeNotReady)
+		lifted := s.tier == Starting && (classifier.LiftsAtStartup(node, taint) || taint.Key == corev1.TaintNodeNotReady)
 		switch {
 		case lifted:
 		case taint.Effect == corev1.TaintEffectPreferNoSchedule:
@@ -100,7 +100,7 @@ func (c *Cluster) replaceNode(name string, node *corev1.Node) bool {
 		old = entry.staticInfo
 	}
 	if node != nil {
-		next = c.newStaticInfo(node, c.classifier.Of(node))
+		next = newStaticInfo(node, c.classifier.Of(node), c.classifier)
 	}
 	if old == next {
 		return false
@@ -155,20 +155,26 @@ func (c *Cluster) Node(name string) (*corev1.Node, nodestate.State) {
 // tolerations and the cordon check. It does not look at load.
 func (c *Cluster) Accepts(node string, pod *Pod) bool {
 	entry := c.nodes[node]
-	return entry != nil && entry.staticInfo != nil && entry.staticInfo.tier == Usable && c.checkStatic(entry.staticInfo, pod).none()
+	return entry != nil && entry.staticInfo != nil && entry.staticInfo.tier == Usable && c.filter.checkStatic(entry.staticInfo, pod).none()
 }
 
 var cordon = []corev1.Taint{{Key: corev1.TaintNodeUnschedulable, Effect: corev1.TaintEffectNoSchedule}}
 
+// nodeFilter judges nodes by their labels and taints.
+type nodeFilter struct {
+	// comparingToleration allows the operators Lt and Gt.
+	comparingToleration bool
+}
+
 // checkStatic applies the filters that do not depend on load.
-func (c *Cluster) checkStatic(s *staticInfo, pod *Pod) fitError {
+func (f nodeFilter) checkStatic(s *staticInfo, pod *Pod) fitError {
 	if !pod.selects(s.node) {
 		return fitError{cause: notSelected}
 	}
-	if s.node.Spec.Unschedulable && c.untolerated(cordon, pod) != nil {
+	if s.node.Spec.Unschedulable && f.untolerated(cordon, pod) != nil {
 		return fitError{cause: cordoned}
 	}
-	if taint := c.untolerated(s.taints, pod); taint != nil {
+	if taint := f.untolerated(s.taints, pod); taint != nil {
 		return fitError{cause: tainted, subject: taint.Key}
 	}
 	return fitError{}
@@ -182,9 +188,9 @@ func (p *Pod) selects(node *corev1.Node) bool {
 	return matches
 }
 
-func (c *Cluster) untolerated(taints []corev1.Taint, pod *Pod) *corev1.Taint {
+func (f nodeFilter) untolerated(taints []corev1.Taint, pod *Pod) *corev1.Taint {
 	for i := range taints {
-		if !schedulinghelper.TolerationsTolerateTaint(klog.Logger{}, pod.object.Spec.Tolerations, &taints[i], c.features.comparingToleration) {
+		if !schedulinghelper.TolerationsTolerateTaint(klog.Logger{}, pod.object.Spec.Tolerations, &taints[i], f.comparingToleration) {
 			return &taints[i]
 		}
 	}
@@ -192,10 +198,10 @@ func (c *Cluster) untolerated(taints []corev1.Taint, pod *Pod) *corev1.Taint {
 }
 
 // countSoftTaints counts the node's PreferNoSchedule taints that the pod does not tolerate.
-func (c *Cluster) countSoftTaints(s *staticInfo, pod *Pod) int64 {
+func (f nodeFilter) countSoftTaints(s *staticInfo, pod *Pod) int64 {
 	var count int64
 	for i := range s.softTaints {
-		if c.untolerated(s.softTaints[i:i+1], pod) != nil {
+		if f.untolerated(s.softTaints[i:i+1], pod) != nil {
 			count++
 		}
 	}

@@ -16,7 +16,7 @@ func (c *Cluster) WithClaimsOf(pod *Pod, existing *corev1.Pod) *Pod {
 				continue
 			}
 			spec := newClaimSpec(&claim.object.Spec)
-			if template := c.templates[pod.refersTo(*reference.ResourceClaimTemplateName)]; template == nil || template.encoded != spec.encoded {
+			if template := c.resolver.templates[pod.refersTo(*reference.ResourceClaimTemplateName)]; template == nil || template.encoded != spec.encoded {
 				own[reference.Name] = spec
 			}
 		}
@@ -29,7 +29,7 @@ func (c *Cluster) WithClaimsOf(pod *Pod, existing *corev1.Pod) *Pod {
 	return claimed
 }
 
-func (c *Cluster) ownClaim(name string, spec *claimSpec) (*podClaim, error) {
-	requests, err := c.compile(&spec.spec)
+func (r *claimResolver) ownClaim(name string, spec *claimSpec) (*podClaim, error) {
+	requests, err := r.classes.compile(&spec.spec)
 	return &podClaim{claimSpec: spec, name: name, requests: requests}, err
 }

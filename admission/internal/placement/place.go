@@ -120,7 +120,7 @@ func (s *search) run() *Result {
 		result.Invalid = s.checkSelectors(best)
 	}
 	if !best.complete() {
-		s.cluster.awaitPods(s.sets)
+		s.cluster.awaited.addPods(s.sets)
 		s.ranOut = s.budget.exhausted()
 		result.TimedOut = s.timedOut || s.ranOut
 		result.OverLimit = s.overLimit
@@ -230,7 +230,7 @@ func (s *search) ranked(nodes []*nodeInfo) []*nodeInfo {
 
 // checkNode applies the filters that no plan can change.
 func (s *search) checkNode(set *podSet, info *nodeInfo) fitError {
-	if misfit := s.cluster.checkStatic(info.staticInfo, set.Pod); !misfit.none() {
+	if misfit := s.cluster.filter.checkStatic(info.staticInfo, set.Pod); !misfit.none() {
 		return misfit
 	}
 	if misfit := set.resolved.checkVolumes(info.node); !misfit.none() {

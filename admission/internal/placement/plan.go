@@ -100,7 +100,9 @@ func (s *search) placeOn(nodes []*nodeInfo) *candidatePlan {
 // confinesOthers reports whether the set's first pod decides where others can go.
 func (s *search) confinesOthers(set *podSet) bool {
 	return s.interPodOf(set).isFirstOfGroup() || set.resolved.bindsSharedVolume(s.snapshot.shared.volumes) ||
-		slices.ContainsFunc(s.sets, func(other *podSet) bool { return other != set && s.cluster.hasAffinity(other.Pod, &set.Pod.podInfo) }) ||
+		slices.ContainsFunc(s.sets, func(other *podSet) bool {
+			return other != set && s.cluster.namespaces.hasAffinity(other.Pod, &set.Pod.podInfo)
+		}) ||
 		slices.ContainsFunc(set.resolved.claims, func(claim *podClaim) bool {
 			return claim.entry != nil && !s.snapshot.shared.stateOf(claim).allocated
 		})
@@ -249,7 +251,7 @@ func (plan *candidatePlan) put(set *podSet, original *nodeInfo) fitError {
 	plan.shared = resolved.take(got, info, plan.shared)
 	plan.spent = spent
 	plan.updateInterPod(set.Pod, info)
-	plan.usesAvoidedNode = plan.usesAvoidedNode || plan.cluster.countSoftTaints(info.staticInfo, set.Pod) > 0
+	plan.usesAvoidedNode = plan.usesAvoidedNode || plan.cluster.filter.countSoftTaints(info.staticInfo, set.Pod) > 0
 	for _, claim := range usage.Claims {
 		if !slices.Contains(plan.charged, claim.Name) {
 			plan.charged = append(plan.charged, claim.Name)

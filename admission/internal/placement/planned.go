@@ -85,7 +85,7 @@ func (c *Cluster) Reserve(owner types.UID, assignments []Assignment) bool {
 		if !onlyAdds || len(is) > len(was) {
 			c.touch(name)
 		}
-		frees = frees || !onlyAdds || slices.ContainsFunc(is[len(was):], func(p *plannedPod) bool { return c.isAwaited(&p.pod.podInfo) })
+		frees = frees || !onlyAdds || slices.ContainsFunc(is[len(was):], func(p *plannedPod) bool { return c.awaited.isHelpedBy(&p.pod.podInfo, c.namespaces) })
 		node := c.nodes[name]
 		node.planned = append(slices.DeleteFunc(node.planned, func(p *plannedPod) bool { return p.owner == owner }), after[name]...)
 		c.plannedNodes.Insert(name)
@@ -101,7 +101,7 @@ func (c *Cluster) Reserve(owner types.UID, assignments []Assignment) bool {
 
 // simulate adds the planned pods to their nodes, in order, and returns the shared state after them.
 func (v *View) simulate(nodes map[string]*nodeInfo, planned []*plannedPod) sharedState {
-	shared := sharedState{pools: v.poolStates(v.cluster.spanning), released: v.released, volumes: volumeState{gone: v.gone}}
+	shared := sharedState{pools: v.poolStates(v.cluster.pools.spanning), released: v.released, volumes: volumeState{gone: v.gone}}
 	for _, p := range planned {
 		info := nodes[p.node]
 		fits := v.cluster.takeFor(p, info, &shared)

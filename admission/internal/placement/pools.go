@@ -3,7 +3,6 @@ package placement
 import (
 	"cmp"
 	"context"
-	"maps"
 	"math"
 	"slices"
 
@@ -54,52 +53,6 @@ type pool struct {
 	selectors  []*nodeaffinity.LazyErrorNodeSelector
 }
 
-func (c *Cluster) newPool(all []*resourcev1.ResourceSlice) *pool {
-	if len(all) == 0 {
-		return nil
-	}
-	newest := slices.MaxFunc(all, func(a, b *resourcev1.ResourceSlice) int {
-		return cmp.Compare(a.Spec.Pool.Generation, b.Spec.Pool.Generation)
-	}).Spec.Pool.Generation
-	p := &pool{id: poolOf(all[0])}
-	p.published = slices.DeleteFunc(slices.Clone(all), func(s *resourcev1.ResourceSlice) bool { return s.Spec.Pool.Generation != newest })
-	slices.SortFunc(p.published, func(a, b *resourcev1.ResourceSlice) int { return cmp.Compare(a.Name, b.Name) })
-	p.node = ptr.Deref(p.published[0].Spec.NodeName, "")
-	split := withCountersApart(p.published)
-	for _, slice := range split {
-		// Where slices disagree, or there are too many, it is for the allocator to say.
-		count := slice.Spec.Pool.ResourceSliceCount
-		p.complete = p.complete || 0 < count && count <= int64(len(split))
-		slice = c.applyRules(slice)
-		p.slices = append(p.slices, slice)
-		p.digest = p.digest.and(digestBytes(encode(slice.Spec.DeepCopy())))
-		if ptr.Deref(slice.Spec.NodeName, "") != p.node {
-			p.node = ""
-		}
-		for i := range slice.Spec.Devices {
-			p.devices = append(p.devices, &slice.Spec.Devices[i])
-		}
-	}
-	if p.node == "" {
-		for _, slice := range p.slices {
-			p.addReach(slice.Spec.NodeName, slice.Spec.AllNodes, slice.Spec.NodeSelector)
-		}
-		for _, device := range p.devices {
-			p.addReach(device.NodeName, device.AllNodes, device.NodeSelector)
-		}
-	}
-	if c.features.allocator.ConsumableCapacity {
-		p.err = checkDevices(p.devices)
-	}
-	if p.err != nil {
-		p.slices = nil
-	}
-	if !p.complete || p.err != nil {
-		p.devices = nil
-	}
-	return p
-}
-
 func (p *pool) addReach(name *string, all *bool, selector *corev1.NodeSelector) {
 	p.everywhere = p.everywhere || ptr.Deref(all, false)
 	if name != nil && !slices.Contains(p.nodeNames, *name) {
@@ -141,47 +94,17 @@ func (p *pool) sharesByDefault() bool {
 	})
 }
 
-func (c *Cluster) poolEntry(id poolID) *poolEntry {
-	entry := c.pools[id]
-	if entry == nil {
-		entry = &poolEntry{id: id}
-		c.pools[id] = entry
-		c.sortedPools = nil
-	}
-	return entry
-}
-
-func (c *Cluster) forgetIfUnused(entry *poolEntry) {
-	if len(entry.slices)+len(entry.claims) == 0 {
-		delete(c.pools, entry.id)
-		c.sortedPools = nil
-	}
-}
-
 func (c *Cluster) replaceSlice(name string, slice *resourcev1.ResourceSlice) bool {
-	var affected []*poolEntry
-	if id, ok := c.slices[name]; ok {
-		entry := c.pools[id]
-		entry.slices = slices.DeleteFunc(entry.slices, func(s *resourcev1.ResourceSlice) bool { return s.Name == name })
-		delete(c.slices, name)
-		affected = append(affected, entry)
-	}
-	if slice != nil {
-		entry := c.poolEntry(poolOf(slice))
-		entry.slices = append(entry.slices, slice)
-		c.slices[name] = entry.id
-		affected = append(affected, entry)
-	}
 	before := c.version
-	for _, entry := range slices.Compact(affected) {
+	for _, entry := range c.pools.setSlice(name, slice) {
 		c.rebuildPool(entry)
-		c.forgetIfUnused(entry)
+		c.pools.forgetIfUnused(entry)
 	}
 	return c.version != before
 }
 
 func (c *Cluster) rebuildPool(entry *poolEntry) {
-	old, next := entry.pool, c.newPool(entry.slices)
+	old, next := entry.pool, c.pools.newPool(entry.slices)
 	if old == next || old != nil && next != nil && old.digest == next.digest {
 		return
 	}
@@ -208,14 +131,14 @@ func (c *Cluster) listFor(p *pool) *[]*poolEntry {
 		return &c.touchInventory(p.node).pools
 	}
 	c.touchClasses()
-	return &c.spanning
+	return &c.pools.spanning
 }
 
 func (c *Cluster) replaceRule(name string, rule *resourcev1.DeviceTaintRule) bool {
-	old := c.rules[name]
-	changed := c.features.taintRules && replace(c.rules, name, rule, c.touchReferences, func(r *resourcev1.DeviceTaintRule) any { return r.Spec })
+	old := c.pools.rules[name]
+	changed := c.features.taintRules && replace(c.pools.rules, name, rule, c.touchReferences, func(r *resourcev1.DeviceTaintRule) any { return r.Spec })
 	if changed {
-		for id, entry := range c.pools {
+		for id, entry := range c.pools.entries {
 			if ruleReaches(old, id) || ruleReaches(rule, id) {
 				c.rebuildPool(entry)
 			}
@@ -230,46 +153,6 @@ func ruleReaches(rule *resourcev1.DeviceTaintRule, id poolID) bool {
 	}
 	selector := rule.Spec.DeviceSelector
 	return ptr.Deref(selector.Driver, id.driver) == id.driver && ptr.Deref(selector.Pool, id.name) == id.name
-}
-
-// applyRules returns the slice with the rules' taints, since the allocator reads taints only there.
-func (c *Cluster) applyRules(slice *resourcev1.ResourceSlice) *resourcev1.ResourceSlice {
-	var names []string
-	for name, rule := range c.rules {
-		if ruleReaches(rule, poolOf(slice)) {
-			names = append(names, name)
-		}
-	}
-	if len(names) == 0 {
-		return slice
-	}
-	slices.Sort(names)
-	tainted := *slice
-	tainted.Spec.Devices = slices.Clone(slice.Spec.Devices)
-	for _, name := range names {
-		rule := &c.rules[name].Spec
-		for i, device := range tainted.Spec.Devices {
-			if ptr.Deref(rule.DeviceSelector.Device, device.Name) == device.Name {
-				tainted.Spec.Devices[i].Taints = append(slices.Clip(device.Taints), rule.Taint)
-			}
-		}
-	}
-	return &tainted
-}
-
-// localPools makes the pools of an assumed node.
-func (c *Cluster) localPools(node string, all []*resourcev1.ResourceSlice) []*pool {
-	groups := map[poolID][]*resourcev1.ResourceSlice{}
-	for _, original := range all {
-		slice := *original
-		slice.Spec.NodeName = &node
-		groups[poolOf(original)] = append(groups[poolOf(original)], &slice)
-	}
-	var pools []*pool
-	for _, id := range slices.SortedFunc(maps.Keys(groups), poolID.compare) {
-		pools = append(pools, c.newPool(groups[id]))
-	}
-	return pools
 }
 
 // LocalSlices returns the slices of the complete, newest pools that belong to this node alone.
@@ -287,19 +170,5 @@ func (c *Cluster) LocalSlices(node string) []*resourcev1.ResourceSlice {
 
 // ServedLocally reports whether some node's own slices hold a device of the class, free or not.
 func (c *Cluster) ServedLocally(ctx context.Context, class string) bool {
-	return c.somePoolHas(c.allocator.newBudget(ctx, math.MaxInt), class, func(p *pool) bool { return p.node != "" })
-}
-
-func (c *Cluster) somePoolHas(b *budget, className string, among func(*pool) bool) bool {
-	class := c.classes[className]
-	if class == nil {
-		return false
-	}
-	selector := newSelector(class.Spec.Selectors)
-	if c.sortedPools == nil {
-		c.sortedPools = slices.SortedFunc(maps.Values(c.pools), comparePools)
-	}
-	return slices.ContainsFunc(c.sortedPools, func(entry *poolEntry) bool {
-		return entry.pool != nil && among(entry.pool) && c.allocator.match(b, selector, entry.pool).matched > 0
-	})
+	return c.pools.somePoolHas(c.allocator.newBudget(ctx, math.MaxInt), c.classes.byName[class], func(p *pool) bool { return p.node != "" })
 }

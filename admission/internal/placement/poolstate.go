@@ -100,7 +100,7 @@ func countDevices(pools []*devicePoolState) int {
 // sharedState is the state that nodes share, through which a pod on one node
 // changes what fits on another. It is immutable.
 type sharedState struct {
-	// pools are in the order of Cluster.spanning.
+	// pools are in the order of poolTable.spanning.
 	pools []*devicePoolState
 	// released are the real claims that the view takes to be unallocated.
 	released sets.Set[*claimEntry]

@@ -84,7 +84,7 @@ func (state *preferenceState) add(s *staticInfo, pods ...*podInfo) {
 func (state *preferenceState) addTerms(terms []weightedTerm, target *podInfo, node *corev1.Node) {
 	for i := range terms {
 		key := terms[i].topologyKey
-		if !state.cluster.termMatches(&terms[i].affinityTerm, target) {
+		if !state.cluster.namespaces.termMatches(&terms[i].affinityTerm, target) {
 			continue
 		}
 		if value, ok := node.Labels[key]; ok {

@@ -48,7 +48,7 @@ func (c *Cluster) stayingLoad(entry *nodeEntry) (*nodeInfo, sharedState) {
 	stays := func(key types.NamespacedName) bool { return c.pods[key] != nil && !c.pods[key].terminating }
 	view := c.View()
 	view.released = sets.New[*claimEntry]()
-	for _, pool := range slices.Concat(entry.pools, c.spanning) {
+	for _, pool := range slices.Concat(entry.pools, c.pools.spanning) {
 		for _, claim := range pool.claims {
 			if len(claim.pods) > 0 && !slices.ContainsFunc(claim.pods, stays) {
 				view.released.Insert(claim)

@@ -211,8 +211,8 @@ func TestIncrementalStateEqualsRebuilt(t *testing.T) {
 		for _, r := range w.reservations {
 			c.Reserve(r.owner, nil)
 		}
-		left := []int{len(c.refresh().sorted), len(c.snapshot.nodes), len(c.nodes), len(c.pods), len(c.owners), len(c.plannedNodes), len(c.slices),
-			len(c.pools), len(c.spanning), len(c.claims), len(c.claimsOf), len(c.abandoned), len(c.namespaces), len(c.storage.users), len(c.daemons), len(c.expectingNodes)}
+		left := []int{len(c.refresh().sorted), len(c.snapshot.nodes), len(c.nodes), len(c.pods), len(c.owners), len(c.plannedNodes), len(c.pools.ofSlice),
+			len(c.pools.entries), len(c.pools.spanning), len(c.claims), len(c.claimsOf), len(c.abandoned), len(c.namespaces), len(c.storage.users), len(c.daemons.sorted), len(c.expectingNodes)}
 		if slices.Max(left) > 0 {
 			t.Fatalf("entries are left when everything is deleted: %v", left)
 		}
@@ -246,7 +246,7 @@ func TestShortcutsAgreeWithTheAllocator(t *testing.T) {
 		claim := anyTemplate(t)
 		c := newTestCluster(basics(), claim, gpuNode("a", oneOf(t, "gpus", 3, 9, 0), "zone=1"), anySlice(t), anySlice(t), anyClaim(t), anyClaim(t),
 			taintRule(oneOf(t, "selector", "null", "{device: gpu-1}"), "NoSchedule"))
-		pools := c.View().poolStates(slices.DeleteFunc(slices.Collect(maps.Values(c.pools)), func(e *poolEntry) bool { return e.pool == nil }))
+		pools := c.View().poolStates(slices.DeleteFunc(slices.Collect(maps.Values(c.pools.entries)), func(e *poolEntry) bool { return e.pool == nil }))
 		state, published := inputs(pools)
 		upstream, err := structured.NewAllocator(t.Context(), c.features.allocator, state, c.allocator.classes, published, c.allocator.programs)
 		if err != nil {

@@ -112,68 +112,6 @@ func (r deviceRequest) least() int {
 	return slices.MinFunc(r, func(a, b choice) int { return cmp.Compare(a.count, b.count) }).count
 }
 
-// compile binds a claim's requests to their classes. It returns them even with
-// an error, which says why the claim could not be allocated on any node.
-func (c *Cluster) compile(spec *resourcev1.ResourceClaimSpec) ([]deviceRequest, error) {
-	requests := requestsIn(spec)
-	var first error
-	total := 0
-	for i, request := range requests {
-		original := &spec.Devices.Requests[i]
-		if err := c.checkRequest(original); err != nil {
-			first = cmp.Or(first, fmt.Errorf("request %q: %w", original.Name, err))
-		}
-		for j := range request {
-			if err := c.bindChoice(&request[j]); err != nil {
-				first = cmp.Or(first, fmt.Errorf("request %q: %w", request[j].name, err))
-			}
-		}
-		total += request.least()
-	}
-	if total > resourcev1.AllocationResultsMaxSize {
-		first = cmp.Or(first, fmt.Errorf("it asks for %d devices, and a claim holds at most %d", total, resourcev1.AllocationResultsMaxSize))
-	}
-	for i, constraint := range spec.Devices.Constraints {
-		switch {
-		case constraint.MatchAttribute == nil && constraint.DistinctAttribute == nil:
-			first = cmp.Or(first, fmt.Errorf("constraint %d is empty", i))
-		case constraint.DistinctAttribute != nil && !c.features.allocator.ConsumableCapacity:
-			first = cmp.Or(first, disabled("distinctAttribute", "DRAConsumableCapacity"))
-		}
-	}
-	return requests, first
-}
-
 func disabled(field, gate string) error {
 	return fmt.Errorf("%s needs the feature gate %s, which is off", field, gate)
-}
-
-func (c *Cluster) checkRequest(request *resourcev1.DeviceRequest) error {
-	switch features := c.features.allocator; {
-	case (request.Exactly == nil) == (len(request.FirstAvailable) == 0):
-		return errors.New("it must have one of exactly and firstAvailable")
-	case request.Exactly == nil && !features.PrioritizedList:
-		return disabled("firstAvailable", "DRAPrioritizedList")
-	case request.Exactly != nil && request.Exactly.AdminAccess != nil && !features.AdminAccess:
-		return disabled("adminAccess", "DRAAdminAccess")
-	case request.Exactly != nil && len(request.Exactly.DerivedAttributes) > 0 && !features.DerivedAttributes:
-		return disabled("derivedAttributes", "DRADerivedAttributes")
-	}
-	return nil
-}
-
-func (c *Cluster) bindChoice(choice *choice) error {
-	class := c.classes[choice.class]
-	if class == nil {
-		return fmt.Errorf("DeviceClass %q does not exist", choice.class)
-	}
-	choice.classSelector = newSelector(class.Spec.Selectors)
-	choice.selector = newSelector(slices.Concat(class.Spec.Selectors, choice.selectors))
-	if err := c.allocator.compiles(class.Spec.Selectors); err != nil {
-		return fmt.Errorf("DeviceClass %q: %w", class.Name, err)
-	}
-	if choice.share && !c.features.allocator.ConsumableCapacity {
-		return disabled("capacity", "DRAConsumableCapacity")
-	}
-	return cmp.Or(choice.err, c.allocator.compiles(choice.selectors))
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -53,6 +52,16 @@ type podClaim struct {
 	extended corev1.ResourceName
 }
 
+// claimResolver turns a pod's references to claims and templates into requests for devices.
+type claimResolver struct {
+	allocator *allocator
+	classes   *deviceClasses
+	pools     *poolTable
+	// claims is the Cluster's table, and is only read here.
+	claims    map[types.NamespacedName]*claimEntry
+	templates map[types.NamespacedName]*claimSpec
+}
+
 func (c *Cluster) resolve(pod *Pod) *resolvedPod {
 	resolved := pod.resolved
 	if resolved != nil && resolved.cluster == c && resolved.version == c.version {
@@ -62,9 +71,9 @@ func (c *Cluster) resolve(pod *Pod) *resolvedPod {
 	sources := c.sourcesOf(pod, buffer[:0])
 	if resolved == nil || resolved.cluster != c || resolved.version < c.classesVersion || !slices.Equal(resolved.sources, sources) {
 		resolved = &resolvedPod{pod: pod, cluster: c, sources: slices.Clone(sources), claimSets: map[uint64]*claimSet{}}
-		resolved.err = cmp.Or(pod.err, c.resolveClaims(resolved), c.resolveVolumes(resolved))
+		resolved.err = cmp.Or(pod.err, c.resolver.resolveClaims(resolved), c.storage.resolveVolumes(resolved))
 		if resolved.err == nil {
-			c.summarize(resolved)
+			c.resolver.summarize(resolved)
 		}
 		pod.resolved = resolved
 	}
@@ -81,11 +90,11 @@ func (c *Cluster) sourcesOf(pod *Pod, sources []any) []any {
 			if entry != nil {
 				// What a share is charged depends on its device.
 				for _, device := range entry.allocated {
-					sources = append(sources, c.pools[device.pool].pool)
+					sources = append(sources, c.pools.entries[device.pool].pool)
 				}
 			}
 		} else if name := claim.ResourceClaimTemplateName; name != nil {
-			sources = append(sources, c.templates[pod.refersTo(*name)])
+			sources = append(sources, c.resolver.templates[pod.refersTo(*name)])
 		}
 	}
 	return c.storage.appendSources(sources, pod.object)
@@ -95,17 +104,17 @@ func (p *Pod) refersTo(name string) types.NamespacedName {
 	return types.NamespacedName{Namespace: p.namespace, Name: name}
 }
 
-func (c *Cluster) resolveClaims(resolved *resolvedPod) error {
+func (r *claimResolver) resolveClaims(resolved *resolvedPod) error {
 	for _, reference := range resolved.pod.object.Spec.ResourceClaims {
 		var claim *podClaim
 		var err error
 		switch {
 		case reference.ResourceClaimName != nil:
-			claim, err = c.namedClaim(resolved.pod.refersTo(*reference.ResourceClaimName))
+			claim, err = r.namedClaim(resolved.pod.refersTo(*reference.ResourceClaimName))
 		case resolved.pod.ownClaims[reference.Name] != nil:
-			claim, err = c.ownClaim(reference.Name, resolved.pod.ownClaims[reference.Name])
+			claim, err = r.ownClaim(reference.Name, resolved.pod.ownClaims[reference.Name])
 		case reference.ResourceClaimTemplateName != nil:
-			claim, err = c.templateClaim(resolved.pod.refersTo(*reference.ResourceClaimTemplateName))
+			claim, err = r.templateClaim(resolved.pod.refersTo(*reference.ResourceClaimTemplateName))
 		default:
 			err = fmt.Errorf("resource claim %q names neither a ResourceClaim nor a template", reference.Name)
 		}
@@ -117,13 +126,13 @@ func (c *Cluster) resolveClaims(resolved *resolvedPod) error {
 		}
 	}
 	for _, request := range resolved.pod.requests {
-		if class := c.classProviding(request.name); class != nil {
+		if class := r.classes.providing(request.name); class != nil {
 			claim := &podClaim{name: string(request.name), extended: request.name}
 			claim.claimSpec = newClaimSpec(&resourcev1.ResourceClaimSpec{Devices: resourcev1.DeviceClaim{Requests: []resourcev1.DeviceRequest{
 				{Name: "devices", Exactly: &resourcev1.ExactDeviceRequest{DeviceClassName: class.Name, Count: request.value}},
 			}}})
 			// A device plugin may serve the pod elsewhere, so an error is left for the allocator to find.
-			claim.requests, _ = c.compile(&claim.spec)
+			claim.requests, _ = r.classes.compile(&claim.spec)
 			resolved.claims = append(resolved.claims, claim)
 		}
 	}
@@ -133,20 +142,20 @@ func (c *Cluster) resolveClaims(resolved *resolvedPod) error {
 	return nil
 }
 
-func (c *Cluster) templateClaim(key types.NamespacedName) (*podClaim, error) {
-	spec := c.templates[key]
+func (r *claimResolver) templateClaim(key types.NamespacedName) (*podClaim, error) {
+	spec := r.templates[key]
 	if spec == nil {
 		return nil, fmt.Errorf("ResourceClaimTemplate %q does not exist in namespace %q", key.Name, key.Namespace)
 	}
-	requests, err := c.compile(&spec.spec)
+	requests, err := r.classes.compile(&spec.spec)
 	if err != nil {
 		return nil, fmt.Errorf("ResourceClaimTemplate %q: %w", key.Name, err)
 	}
 	return &podClaim{claimSpec: spec, name: key.Name, requests: requests}, nil
 }
 
-func (c *Cluster) namedClaim(key types.NamespacedName) (*podClaim, error) {
-	entry := c.claims[key]
+func (r *claimResolver) namedClaim(key types.NamespacedName) (*podClaim, error) {
+	entry := r.claims[key]
 	if entry == nil {
 		return nil, fmt.Errorf("ResourceClaim %q does not exist in namespace %q", key.Name, key.Namespace)
 	}
@@ -155,12 +164,12 @@ func (c *Cluster) namedClaim(key types.NamespacedName) (*podClaim, error) {
 	}
 	claim := &podClaim{claimSpec: newClaimSpec(&entry.object.Spec), name: key.Name, entry: entry}
 	var err error
-	claim.requests, err = c.compile(&claim.spec)
+	claim.requests, err = r.classes.compile(&claim.spec)
 	if status := &entry.object.Status; status.Allocation != nil {
 		// The claim will not be allocated again, so its classes no longer matter.
 		claim.real = claimState{
 			allocated: true, nodes: compileNodeSelector(status.Allocation.NodeSelector), consumers: len(status.ReservedFor),
-			usage: v1alpha1.ClaimUsage{Name: key.Name, Devices: c.chargeReal(nil, entry)},
+			usage: v1alpha1.ClaimUsage{Name: key.Name, Devices: r.pools.chargeReal(nil, entry)},
 		}
 	} else if err != nil {
 		return nil, fmt.Errorf("ResourceClaim %q: %w", key.Name, err)
@@ -173,24 +182,4 @@ func compileNodeSelector(selector *corev1.NodeSelector) *nodeaffinity.LazyErrorN
 		return nil
 	}
 	return nodeaffinity.NewLazyErrorNodeSelector(selector)
-}
-
-// classProviding returns the class that stands behind an extended resource: the newest, then the first by name.
-func (c *Cluster) classProviding(name corev1.ResourceName) *resourcev1.DeviceClass {
-	if !c.features.extendedResources {
-		return nil
-	}
-	if class, ok := strings.CutPrefix(string(name), resourcev1.ResourceDeviceClassPrefix); ok {
-		return c.classes[class]
-	}
-	var best *resourcev1.DeviceClass
-	for _, class := range c.classes {
-		if provided := class.Spec.ExtendedResourceName; provided == nil || *provided != string(name) {
-			continue
-		}
-		if best == nil || cmp.Or(best.CreationTimestamp.Compare(class.CreationTimestamp.Time), cmp.Compare(class.Name, best.Name)) < 0 {
-			best = class
-		}
-	}
-	return best
 }

@@ -51,7 +51,7 @@ func (plan *candidatePlan) scoredNodes(set *podSet, nodes []*nodeInfo) []*scored
 			!set.resolved.checkLoad(plan.current(info), plan.shared).none() || !plan.checkNode(set, info).none() {
 			continue
 		}
-		scored := &scoredNode{info: info, position: i, taints: plan.cluster.countSoftTaints(info.staticInfo, set.Pod)}
+		scored := &scoredNode{info: info, position: i, taints: plan.cluster.filter.countSoftTaints(info.staticInfo, set.Pod)}
 		if plan.Rank != nil {
 			scored.rank = plan.Rank(info.node)
 		}

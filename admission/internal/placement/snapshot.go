@@ -132,7 +132,7 @@ func (v *View) withRealLoad(names sets.Set[string]) (map[string]*nodeInfo, []*pl
 				planned = append(planned, &plannedPod{kind: daemonPod, index: i, pod: daemon, node: name})
 			}
 		} else if entry.staticInfo != nil {
-			daemons := v.cluster.expectedDaemons(name, entry)
+			daemons := v.cluster.daemons.expectedOn(name, entry)
 			planned = append(planned, daemons...)
 			nodes[name] = v.realNodeInfo(v.restoredEntry(name, entry))
 			nodes[name].expectsDaemons = len(daemons) > 0

@@ -41,7 +41,7 @@ func (s *search) checkSelectorsOf(set *podSet) error {
 		if info.assumed && info.tier == Starting {
 			clean = false // it hides a real node
 		}
-		if known && !info.assumed || !c.checkStatic(info.staticInfo, set.Pod).none() {
+		if known && !info.assumed || !c.filter.checkStatic(info.staticInfo, set.Pod).none() {
 			continue
 		}
 		works, err := s.trySelectors(resolved, info)

@@ -123,7 +123,7 @@ func (state spreadState) add(cluster *Cluster, pod *Pod, s *staticInfo, others [
 	}
 	for i := range state.constraints {
 		c := &state.constraints[i]
-		if c.honorAffinity && !pod.selects(s.node) || c.honorTaints && cluster.untolerated(s.taints, pod) != nil {
+		if c.honorAffinity && !pod.selects(s.node) || c.honorTaints && cluster.filter.untolerated(s.taints, pod) != nil {
 			continue
 		}
 		state.counts[i].add(s.node.Labels[c.topologyKey], c.count(pod.namespace, others))

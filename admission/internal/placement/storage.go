@@ -27,10 +27,13 @@ type storage struct {
 	users map[types.NamespacedName]sets.Set[*podEntry]
 	// version counts the changes of volumes and classes, which any unbound claim depends on.
 	version uint64
+	// steps is the allocator's count of work done, which a search of the volumes adds to.
+	steps *int
 }
 
-func newStorage() *storage {
+func newStorage(steps *int) *storage {
 	return &storage{
+		steps:   steps,
 		volumes: map[string]*corev1.PersistentVolume{},
 		claims:  map[types.NamespacedName]*corev1.PersistentVolumeClaim{},
 		classes: map[string]*storagev1.StorageClass{},

@@ -70,12 +70,12 @@ func portion(result *resourcev1.DeviceRequestAllocationResult, find func(poolID)
 	return min(max(int64(math.Floor(largest+1e-6)), 1), wholeDevice)
 }
 
-func (c *Cluster) chargeReal(counts deviceCounts, claim *claimEntry) deviceCounts {
-	return charge(counts, requestsIn(&claim.object.Spec), claim.object.Status.Allocation, func(id poolID) *pool { return c.pools[id].pool })
+func (t *poolTable) chargeReal(counts deviceCounts, claim *claimEntry) deviceCounts {
+	return charge(counts, requestsIn(&claim.object.Spec), claim.object.Status.Allocation, func(id poolID) *pool { return t.entries[id].pool })
 }
 
 // estimate adds a claim to Least and Likely.
-func (c *Cluster) estimate(needs *Needs, claim *podClaim) {
+func (d *deviceClasses) estimate(needs *Needs, claim *podClaim) {
 	least, likely := &needs.Least.Devices, &needs.Likely.Devices
 	if claim.entry != nil {
 		usage := v1alpha1.ClaimUsage{Name: claim.name, Devices: claim.real.usage.Devices}
@@ -94,19 +94,10 @@ func (c *Cluster) estimate(needs *Needs, claim *podClaim) {
 			continue
 		}
 		*likely = addDevices(*likely, first.class, int64(first.count)*wholeDevice)
-		if len(request) == 1 && !first.share && !c.classSharesByDefault(first.class) {
+		if len(request) == 1 && !first.share && !d.sharesByDefault(first.class) {
 			*least = addDevices(*least, first.class, int64(first.count)*wholeDevice)
 		}
 	}
-}
-
-func (c *Cluster) classSharesByDefault(class string) bool {
-	shares, known := c.sharesByDefault[class]
-	if !known {
-		shares = c.features.allocator.ConsumableCapacity && c.somePoolHas(c.allocator.unlimited(), class, (*pool).sharesByDefault)
-		c.sharesByDefault[class] = shares
-	}
-	return shares
 }
 
 // Settled reports whether the pod is bound and all of its claims show as
@@ -137,9 +128,9 @@ func (c *Cluster) Settled(pod *corev1.Pod) (v1alpha1.Usage, bool) {
 			return v1alpha1.Usage{}, false
 		}
 		if generated {
-			usage.Devices = c.chargeReal(usage.Devices, allocated(*name))
+			usage.Devices = c.pools.chargeReal(usage.Devices, allocated(*name))
 		} else if !slices.ContainsFunc(usage.Claims, func(u v1alpha1.ClaimUsage) bool { return u.Name == *name }) {
-			usage.Claims = append(usage.Claims, v1alpha1.ClaimUsage{Name: *name, Devices: c.chargeReal(nil, allocated(*name))})
+			usage.Claims = append(usage.Claims, v1alpha1.ClaimUsage{Name: *name, Devices: c.pools.chargeReal(nil, allocated(*name))})
 		}
 	}
 	return usage, true

@@ -136,13 +136,13 @@ func (v *View) Assume(node Assumed) {
 }
 
 func (v *View) assumedNodeInfo(node *Assumed, exists bool) *nodeInfo {
-	s := v.cluster.newStaticInfo(node.Node, nodestate.Starting)
+	s := newStaticInfo(node.Node, nodestate.Starting, v.cluster.classifier)
 	s.assumed = true
 	if !exists {
 		s.tier = New
 	}
 	var states []*devicePoolState
-	for _, p := range v.cluster.localPools(node.Node.Name, node.Slices) {
+	for _, p := range v.cluster.pools.localPools(node.Node.Name, node.Slices) {
 		states = append(states, newDevicePoolState(p))
 	}
 	return newNodeInfo(s, states)
@@ -209,7 +209,7 @@ func (v *View) release(owners sets.Set[types.UID], nodes sets.Set[string]) {
 		}
 		v.released.Insert(claim)
 		for _, device := range claim.allocated {
-			if p := c.pools[device.pool].pool; p != nil && p.node != "" {
+			if p := c.pools.entries[device.pool].pool; p != nil && p.node != "" {
 				nodes.Insert(p.node)
 			}
 		}

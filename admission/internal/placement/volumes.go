@@ -52,11 +52,11 @@ func compareAvailable(a, b *availableVolume) int {
 	return cmp.Or(cmp.Compare(a.size, b.size), cmp.Compare(a.name, b.name))
 }
 
-func (c *Cluster) resolveVolumes(resolved *resolvedPod) error {
+func (s *storage) resolveVolumes(resolved *resolvedPod) error {
 	pod := resolved.pod.object
 	var errs []error
 	for i := range pod.Spec.Volumes {
-		claim, exists := c.storage.claimOf(pod, &pod.Spec.Volumes[i])
+		claim, exists := s.claimOf(pod, &pod.Spec.Volumes[i])
 		if claim == nil || exists && slices.ContainsFunc(resolved.volumes, func(v *podVolume) bool { return v.key == keyOf(claim) }) {
 			continue
 		}
@@ -70,7 +70,7 @@ func (c *Cluster) resolveVolumes(resolved *resolvedPod) error {
 			errs = append(errs, fmt.Errorf("PersistentVolumeClaim %q does not exist in namespace %q", claim.Name, pod.Namespace))
 			continue
 		}
-		if err := c.resolveVolume(volume, claim); err != nil {
+		if err := s.resolveVolume(volume, claim); err != nil {
 			errs = append(errs, fmt.Errorf("%s %q %w", what, claim.Name, err))
 			continue
 		}
@@ -90,8 +90,8 @@ func (c *Cluster) resolveVolumes(resolved *resolvedPod) error {
 }
 
 // resolveVolume fills in where the claim can be used. Its error continues a sentence about the claim.
-func (c *Cluster) resolveVolume(volume *podVolume, claim *corev1.PersistentVolumeClaim) error {
-	switch bound := c.storage.volumes[claim.Spec.VolumeName]; {
+func (s *storage) resolveVolume(volume *podVolume, claim *corev1.PersistentVolumeClaim) error {
+	switch bound := s.volumes[claim.Spec.VolumeName]; {
 	case claim.DeletionTimestamp != nil:
 		return errors.New("is being deleted")
 	case claim.Spec.VolumeName != "" && bound == nil:
@@ -107,13 +107,13 @@ func (c *Cluster) resolveVolume(volume *podVolume, claim *corev1.PersistentVolum
 	case !inRange(claim.Spec.Resources.Requests.Storage()):
 		return errors.New("asks for a size that is out of range")
 	}
-	return c.resolveUnbound(volume, c.storage.withDefaultClass(claim))
+	return s.resolveUnbound(volume, s.withDefaultClass(claim))
 }
 
-func (c *Cluster) resolveUnbound(volume *podVolume, claim *corev1.PersistentVolumeClaim) error {
+func (s *storage) resolveUnbound(volume *podVolume, claim *corev1.PersistentVolumeClaim) error {
 	className := volumehelper.GetPersistentVolumeClaimClass(claim)
-	class := c.storage.classes[className]
-	available, reserved, err := c.availableFor(claim)
+	class := s.classes[className]
+	available, reserved, err := s.availableFor(claim)
 	isNamed := volume.key != types.NamespacedName{}
 	switch {
 	case err != nil:
@@ -153,13 +153,13 @@ func (c *Cluster) resolveUnbound(volume *podVolume, claim *corev1.PersistentVolu
 }
 
 // availableFor returns the volumes that could be bound to the claim, and the one that is reserved for it, if any.
-func (c *Cluster) availableFor(claim *corev1.PersistentVolumeClaim) (available map[string][]*availableVolume, reserved *corev1.PersistentVolume, err error) {
+func (s *storage) availableFor(claim *corev1.PersistentVolumeClaim) (available map[string][]*availableVolume, reserved *corev1.PersistentVolume, err error) {
 	if _, err := metav1.LabelSelectorAsSelector(claim.Spec.Selector); err != nil {
 		return nil, nil, err
 	}
-	c.allocator.steps += len(c.storage.volumes) / 4
+	*s.steps += len(s.volumes) / 4
 	available = map[string][]*availableVolume{}
-	for _, volume := range c.storage.volumes {
+	for _, volume := range s.volumes {
 		size := volume.Spec.Capacity.Storage()
 		if !inRange(size) || !volumehelper.CheckAccessModes(claim, volume) {
 			continue
