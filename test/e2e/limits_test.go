@@ -74,7 +74,7 @@ func TestAResourceQuotaHoldsAWholeGangAndCanBePreemptedFor(t *testing.T) {
 	f.WaitForReason(f.submit("gang", fixture.GPUs(8), fixture.Pods(2)), v1alpha1.ReasonQuotaExceeded, "ResourceQuota team", "the job needs 2")
 
 	low := f.run("low", fixture.GPUs(1))
-	urgent := f.submit("urgent", fixture.GPUs(2), withPriority(10))
+	urgent := f.submit("urgent", fixture.GPUs(8), withPriority(10))
 	f.waitForEviction(low, v1alpha1.ReasonPreempted)
 	f.WaitForReason(low, v1alpha1.ReasonQuotaExceeded)
 	recount()

@@ -83,10 +83,10 @@ func (p *play) takeTurn(c *cycle, round *round) (forClass bool) {
 	c.letBackfill(round, r, o)
 	p.steps += stepsPerTurn + o.steps
 
-	switch {
-	case o.action == admit:
+	switch o.action {
+	case admit:
 		p.start(c, r, o)
-	case o.action == noFit:
+	case noFit:
 		c.blockIfStrict(r)
 	}
 	if o.reservation != nil {
