@@ -8,6 +8,7 @@ import (
 	"time"
 
 	resourcev1 "k8s.io/api/resource/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1ac "k8s.io/client-go/applyconfigurations/meta/v1"
 	resourcev1ac "k8s.io/client-go/applyconfigurations/resource/v1"
@@ -22,6 +23,15 @@ import (
 
 // discoveryInterval is how soon a cluster that has come to serve DeviceTaintRules is noticed.
 const discoveryInterval = time.Minute
+
+// fencePatience is how long errors that may pass are tried again before the whole node is tainted.
+const fencePatience = 30 * time.Second
+
+// fenceFailure is a run of failed writes of one DeviceTaintRule.
+type fenceFailure struct {
+	err       error
+	givesUpAt time.Time
+}
 
 // taintRuleWatch watches DeviceTaintRules once the cluster serves them. No pass waits
 // for it, so that a missing permission costs the fences and not the node taints.
@@ -72,20 +82,38 @@ func (r *reconciler) fence(ctx context.Context, fences []decide.Fence) {
 	errs := r.writeEach(ctx, keys, func(ctx context.Context, i int) error {
 		return r.client.Apply(ctx, taintRuleOf(fences[i]), client.FieldOwner("gpugate-readiness"), client.ForceOwnership)
 	})
-	failed := map[string]error{}
+	r.noteFenceErrors(fences, errs, time.Now())
+}
+
+// noteFenceErrors gives up fencing on a node at once if a write is refused, and otherwise after fencePatience.
+func (r *reconciler) noteFenceErrors(fences []decide.Fence, errs []error, now time.Time) {
+	failing, failed := map[string]fenceFailure{}, map[string]error{}
 	for i, fence := range fences {
-		node := fence.Node.Name
-		switch err := errs[i]; {
-		case err == nil:
+		node, err := fence.Node.Name, errs[i]
+		failure, known := r.failingFences[fence.Name]
+		if err == nil || !known && errors.Is(err, errBackingOff) {
+			continue
+		}
+		if !known {
+			failure.givesUpAt = now.Add(fencePatience)
+		}
+		if !errors.Is(err, errBackingOff) {
+			failure.err = fmt.Errorf("writing the DeviceTaintRule for %s: %w", fence.Device, err)
+		}
+		failing[fence.Name] = failure
+		switch {
 		case r.fenceErrors[node] != nil:
 			failed[node] = r.fenceErrors[node]
-		case !errors.Is(err, errBackingOff):
-			failed[node] = fmt.Errorf("writing the DeviceTaintRule for %s: %w", fence.Device, err)
+		case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || !now.Before(failure.givesUpAt):
+			failed[node] = failure.err
+		default:
+			r.wakeBy(failure.givesUpAt)
 		}
 	}
 	if !maps.Equal(failed, r.fenceErrors) {
-		r.wakeBy(time.Now())
+		r.wakeBy(now)
 	}
+	r.failingFences = failing
 	r.fenceErrors = failed
 }
 

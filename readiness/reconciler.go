@@ -47,6 +47,8 @@ type reconciler struct {
 	written map[string]*corev1.Node
 	// backoff delays the next write to an object whose last one failed.
 	backoff *flowcontrol.Backoff
+	// failingFences holds, by name, the DeviceTaintRules whose last write failed.
+	failingFences map[string]fenceFailure
 	// fenceErrors holds, by the node's name, why a DeviceTaintRule that it needs is missing.
 	fenceErrors map[string]error
 	// warned holds the warnings in force, which have had their event.
