@@ -100,7 +100,7 @@ func (o *observed) failuresUnder(job *jobState) (failures []hardwareFailure) {
 		}
 		node, state := o.cluster.Node(pod.Spec.NodeName)
 		// A driver upgrade taints a node too, and has its own way with pods.
-		isTainted := state == nodestate.Unhealthy && !gpureport.IsPaused(node)
+		isTainted := state == nodestate.Unhealthy && !gpureport.IsPaused(node) && !o.isRecovering(node)
 		found := failedGPUs(pod.Pod, node, o.cluster.AllocatedTo(pod.Pod, gpureport.Driver))
 		if isTainted && len(found) == 0 {
 			found = append(found, failedNode(pod.Pod, node))
@@ -111,6 +111,16 @@ func (o *observed) failuresUnder(job *jobState) (failures []hardwareFailure) {
 		}
 	}
 	return failures
+}
+
+// isRecovering reports whether the probe has passed the node since it got its unhealthy
+// taints, which stay for recoverAfter. A taint that came later, or by hand, has another cause.
+func (o *observed) isRecovering(node *corev1.Node) bool {
+	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
+		return c.Type == v1alpha1.ConditionGPUReady && c.Status == corev1.ConditionTrue && !slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool {
+			return o.classifier.IsUnhealthyTaint(t) && (t.TimeAdded == nil || c.LastTransitionTime.Before(t.TimeAdded))
+		})
+	})
 }
 
 // failedGPUs returns the node's failed GPUs that the pod has, or may have.

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/fixture"
@@ -166,6 +167,27 @@ func TestADriverUpgradeMovesNoJob(t *testing.T) {
 	w.expectWarnings("job")
 
 	w.changeHealth("a", probeSays(corev1.ConditionFalse, "DriverNotLoaded"))
+	w.expectWarnings("job", "NodeFailed: node a", "Unhealthy: node a")
+}
+
+func TestATaintThatIsLeftFromAPauseMovesNoJob(t *testing.T) {
+	w := newWorld(t, queue("default", movingOffUnhealthy))
+	w.addNodes(8, nil, "a")
+	w.submit("job", 8)
+	w.expect(admitted, "job")
+	justNow := func(n *corev1.Node) { n.Spec.Taints[0].TimeAdded = new(metav1.NewTime(w.now)) }
+	w.changeHealth("a", probeSays(corev1.ConditionUnknown, v1alpha1.ReasonPaused), taintUnhealthy, justNow)
+	w.pass(5 * time.Minute)
+	w.changeHealth("a", probeSays(corev1.ConditionTrue, "Ready"), func(n *corev1.Node) { n.Status.Conditions[1].LastTransitionTime = metav1.NewTime(w.now) })
+	w.pass(2 * time.Minute)
+	w.restart()
+	w.pass(2 * time.Minute)
+	w.expectWarnings("job")
+	equal(t, "evictions", w.evictions(), 0)
+
+	// A later taint has another cause, such as another condition.
+	w.changeHealth("a", func(n *corev1.Node) { n.Spec.Taints = nil })
+	w.changeHealth("a", taintUnhealthy, justNow)
 	w.expectWarnings("job", "NodeFailed: node a", "Unhealthy: node a")
 }
 
