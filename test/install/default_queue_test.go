@@ -41,6 +41,10 @@ func TestANamespaceNamesADefaultQueue(t *testing.T) {
 		{name: "a replica", object: all(pod, inTeam, gpuPod, ownedBy("apps/v1", "ReplicaSet")), queue: "team-queue"},
 		{name: "its Deployment", object: all(deployment, inTeam)},
 		{name: "a pod with no GPU", object: all(pod, inTeam)},
+		{
+			name: "a LeaderWorkerSet's pod", refusal: "must name a queue",
+			object: all(pod, inTeam, gpuPod, ownedBy("apps/v1", "StatefulSet"), `metadata: {labels: {leaderworkerset.sigs.k8s.io/name: model}}`),
+		},
 		{name: "an unknown controller's pod", object: all(pod, inTeam, gpuPod, ownedBy("example.com/v1", "Gang")), refusal: "must name a queue"},
 	} {
 		t.Run(r.name, func(t *testing.T) {

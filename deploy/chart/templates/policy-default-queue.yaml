@@ -47,6 +47,8 @@ spec:
     objectSelector:
       matchExpressions:
       - {key: kueue.x-k8s.io/queue-name, operator: DoesNotExist}
+      # A LeaderWorkerSet's group would wait for ever for a leader that has no GPU, and so gets no label.
+      - {key: leaderworkerset.sigs.k8s.io/name, operator: DoesNotExist}
       {{- range include "gpugate.queueLabels" . | fromYamlArray }}
       - {key: {{ . }}, operator: DoesNotExist}
       {{- end }}
