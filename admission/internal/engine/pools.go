@@ -30,6 +30,8 @@ type poolState struct {
 	members []scaleup.Member
 	// nodes are the members' own, of which starting and broken are not usable, and fenced have a GPU out of service.
 	nodes, starting, broken, fenced []*corev1.Node
+	// unproven names the nodes that have never been whole. It is nil until the first refresh.
+	unproven sets.Set[string]
 	// startupKeys are the taints that a new node may have.
 	startupKeys []string
 
@@ -96,7 +98,7 @@ func (s *poolState) rememberFailures(status *v1alpha1.ScaleUpStatus) {
 
 func (s *poolState) refresh(observed *observed) {
 	s.stale = false
-	s.refreshMembers(observed.cluster)
+	s.refreshMembers(observed.cluster, observed.classifier)
 	s.sortNodes(observed.classifier)
 	daemons, objects := sortedValues(observed.daemons), sortedValues(observed.gpuPools)
 	var pools []*scaleup.Pool
@@ -113,7 +115,12 @@ func (s *poolState) refresh(observed *observed) {
 }
 
 // refreshMembers looks only at the nodes that changed, since counting a node's devices is slow.
-func (s *poolState) refreshMembers(cluster *placement.Cluster) {
+func (s *poolState) refreshMembers(cluster *placement.Cluster, classifier nodestate.Classifier) {
+	// Of a node that is older than the engine, only a startup taint shows that it never worked.
+	isFirst := s.unproven == nil
+	if isFirst {
+		s.unproven = sets.New[string]()
+	}
 	for _, name := range cluster.TakeRefitted() {
 		i, known := slices.BinarySearchFunc(s.members, name, func(m scaleup.Member, name string) int { return cmp.Compare(m.Node.Name, name) })
 		if known {
@@ -125,11 +132,19 @@ func (s *poolState) refreshMembers(cluster *placement.Cluster) {
 				s.probe = nil
 			}
 			s.members = slices.Insert(s.members, i, scaleup.NewMember(node, state, cluster.LocalSlices(name)))
+			if !known && (!isFirst || classifier.HasStartupTaint(node)) {
+				s.unproven.Insert(name)
+			}
+		} else {
+			s.unproven.Delete(name)
 		}
 	}
 	// A node's annotations may have changed too.
 	for i := range s.members {
 		s.members[i].Node, _ = cluster.Node(s.members[i].Node.Name)
+		if member := s.members[i]; s.unproven.Has(member.Node.Name) && member.IsWhole() {
+			s.unproven.Delete(member.Node.Name)
+		}
 	}
 }
 

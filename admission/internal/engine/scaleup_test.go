@@ -289,6 +289,42 @@ func TestSpareNodesAreKeptAndReplaced(t *testing.T) {
 	w.expectOrder(order{"h100": 2})
 }
 
+func TestNoSpareNodeIsBoughtBesideOneThatNeverWorked(t *testing.T) {
+	pool := gpuPool("h100", 6)
+	w := newWorld(t, buyingFrom("h100"), declare(pool, func(spec *v1alpha1.GPUPoolSpec) { spec.SpareNodes = 1 }))
+	w.join(pool, "a")
+	w.changeHealth("a", taintUnhealthy)
+	w.expectOrder(order{"h100": 1})
+	w.restart()
+	w.expectOrder(order{"h100": 1})
+
+	w.join(pool, "b", fixture.StartupTaint.Key)
+	w.pass(time.Hour)
+	w.expectOrder(order{})
+	w.changeHealth("b", taintUnhealthy, func(n *corev1.Node) { n.Spec.Taints = append(n.Spec.Taints, fixture.StartupTaint) })
+	w.expectOrder(order{})
+	w.restart()
+	w.expectOrder(order{})
+
+	w.unset(pool.NodeNamed("b").Node())
+	w.expectOrder(order{"h100": 1})
+}
+
+func TestNoSpareNodeIsBoughtWhileThePoolCoolsDown(t *testing.T) {
+	w := newWorld(t, buyingFrom("h100"), declare(gpuPool("h100", 6), func(spec *v1alpha1.GPUPoolSpec) { spec.SpareNodes = 1 }))
+	w.submit("train", 8)
+	w.expectOrder(order{"h100": 2})
+	for range 3600 {
+		if len(w.ticket("train").Status.ScaleUp.Failures) == 0 {
+			w.pass(time.Second)
+		}
+	}
+	w.expectOrder(order{})
+	w.deleteJob("train")
+	w.pass(time.Hour)
+	w.expectOrder(order{"h100": 1})
+}
+
 func TestAGangLendsItsOlderNodeWhileOthersBoot(t *testing.T) {
 	tests := []struct {
 		name     string

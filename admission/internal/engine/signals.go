@@ -138,7 +138,10 @@ func (c *cycle) holdSpareNodes(pool *scaleup.Pool, budget int) int {
 	spare := slices.Concat(ready, booting)
 	spare = spare[:min(want, len(spare))]
 	source := option{scope: scope{pool: pool}}.source()
-	more, _ := pool.Room(scaleup.Domain{}, c.growth.askedOf(source), want-len(spare))
+	var more int
+	if len(spare) < want && !c.failsToDeliver(pool) {
+		more, _ = pool.Room(scaleup.Domain{}, c.growth.askedOf(source), want-len(spare))
+	}
 	for i := range more {
 		spare = append(spare, pool.NewNodeName(c.growth.nextNewNode[pool.Name]+i))
 	}
@@ -149,6 +152,24 @@ func (c *cycle) holdSpareNodes(pool *scaleup.Pool, budget int) int {
 	// Any pod may take a spare node.
 	c.holders++
 	return len(spare)
+}
+
+// failsToDeliver reports whether the pool is cooling down, or has a node that did not come up.
+// Spare nodes have no attempt to back off from, so a broken image would fill the pool with them.
+func (c *cycle) failsToDeliver(pool *scaleup.Pool) bool {
+	var coolsUntil time.Time
+	for source, until := range c.pools.coolsUntil {
+		if source.Pool == pool.Name {
+			coolsUntil = latest(coolsUntil, until)
+		}
+	}
+	if c.now.Before(coolsUntil) {
+		c.trigger.wakeAt(coolsUntil)
+		return true
+	}
+	return slices.ContainsFunc(pool.Members, func(member scaleup.Member) bool {
+		return c.pools.unproven.Has(member.Node.Name) && (!pool.IsBooting(member) || !isArriving(member.Node, bootGrace, c.now))
+	})
 }
 
 // SetUnsent records why the API server refuses a signal's objects or, with no cause, that it took them.
