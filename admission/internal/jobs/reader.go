@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -70,8 +71,7 @@ func Read(kinds []Kind, obj *unstructured.Unstructured) (*Job, error) {
 	if kind == nil && IsService(obj.GroupVersionKind()) {
 		return r.readService(obj)
 	}
-	// The versions of a custom resource are one object to the API server, and keep their pod templates in one place.
-	if kind == nil || kind.APIVersion != obj.GetAPIVersion() && kind.Suspend == "" {
+	if kind == nil || !kind.isWrittenAs(obj.GetAPIVersion()) {
 		var known []string
 		for _, k := range r.Kinds() {
 			known = append(known, k.APIVersion+" "+k.Kind)
@@ -94,6 +94,14 @@ func Read(kinds []Kind, obj *unstructured.Unstructured) (*Job, error) {
 	default:
 		return r.Custom(obj), nil
 	}
+}
+
+var preRelease = regexp.MustCompile(`(alpha|beta)\d+$`)
+
+// isWrittenAs accepts any pre-release of a custom kind's major version, which one CRD serves. Another major
+// version may be another operator's: kubeflow.org/v1 MPIJob is the Training Operator's, and is not queued.
+func (k *Kind) isWrittenAs(apiVersion string) bool {
+	return apiVersion == k.APIVersion || k.Suspend != "" && preRelease.ReplaceAllString(apiVersion, "") == preRelease.ReplaceAllString(k.APIVersion, "")
 }
 
 // ErrUnknownKind is Read's error for an object that is no job.
