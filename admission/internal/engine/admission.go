@@ -113,8 +113,12 @@ func (s *state) syncAdmission(job *jobState) {
 	if path := s.tree.Resolve(job.admission.path); len(path) > 0 {
 		drained = path[0].StoppedBy(v1alpha1.StopHoldAndDrain)
 	}
-	if object == nil || object.Finished || object.Annotations[v1alpha1.AnnotationHold] == v1alpha1.HoldTimeLimit {
+	isAtLimit := object != nil && object.Annotations[v1alpha1.AnnotationHold] == v1alpha1.HoldTimeLimit
+	if object == nil || object.Finished || isAtLimit {
 		s.recordRun(job)
+	}
+	if isAtLimit {
+		job.ticket.SendToBack()
 	}
 	switch {
 	case object == nil:

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
@@ -62,6 +63,13 @@ func (c *cycle) noteEffects(r *request, o *outcome) {
 	}
 	c.setEffects(job, next)
 	job.drained = o.drained
+	var kept sets.Set[string]
+	if o.reservation != nil {
+		kept = nodesOf(o.reservation.assignments)
+	}
+	// A reservation that moves leaves its old nodes to others.
+	c.trigger.wakeIf(!kept.IsSuperset(job.keptNodes))
+	job.keptNodes = kept
 	if o.holds {
 		c.promised[job] = o.assignments
 	} else if o.scaleUp != nil && o.scaleUp.source.Pool != "" {
@@ -116,7 +124,7 @@ func (c *cycle) admit(r *request, planned []placement.Assignment) {
 	a.withdrawn = signalsOf(job)
 	job.ticket.RemoveScaleUp()
 	job.ticket.SetPreempting(false)
-	job.ticket.SetReservation(nil)
+	job.ticket.SetReservation(false, nil)
 
 	// The jobs behind it in this cycle must already see the capacity as taken.
 	c.reserve(job, matchPods(a.assignments, job.live))
@@ -153,7 +161,7 @@ func (c *cycle) hold(job *jobState, assignments []placement.Assignment, charge *
 func (c *cycle) addReservation(r *request, reserved *reservation) {
 	c.hold(r.job, reserved.assignments, nil)
 	if c.drained != nil {
-		c.drained.Hold(r.job.uid, reserved.assignments)
+		c.drained.hold(r.job.uid, reserved.assignments, nil)
 	}
 	c.present.ledger.Keep(reserved.quota)
 	c.future.ledger.Keep(reserved.quota)
@@ -176,7 +184,7 @@ func (c *cycle) keepNomination(r *request) {
 func (c *cycle) leaveWaiting(r *request, o *outcome) {
 	job := r.job
 	job.ticket.SetPreempting(o.preempting)
-	job.ticket.SetReservation(o.reservation.podSets())
+	job.ticket.SetReservation(o.reservation != nil, o.reservation.podSets())
 	if o.scaleUp == nil {
 		job.ticket.EndAttempt()
 	}

@@ -22,7 +22,7 @@ type cycle struct {
 	heldQuota    []heldQuota
 	// These are nil until they are needed.
 	deadlines *deadlines
-	drained   *placement.View
+	drained   *capacity
 	bounds    *bounds
 	// isForecast is true for a cycle that has yet to come, in which nothing is bought or evicted.
 	isForecast bool

@@ -148,7 +148,7 @@ func (f *forecaster) likelyEnd(job *jobState, start time.Time) time.Time {
 	if runTime == 0 {
 		return time.Time{}
 	}
-	for !start.Add(runTime).After(f.now) {
+	for !start.Add(runTime).After(f.now) && runTime < math.MaxInt64/2 {
 		runTime *= 2
 	}
 	return earliest(start.Add(runTime), latestEnd(job, start))

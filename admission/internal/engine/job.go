@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/quota"
@@ -57,9 +58,10 @@ type jobState struct {
 	limit    time.Duration
 	// devices are what the job asks for, in thousandths, as far as that has been needed.
 	devices int64
-	// effects and drained are from the job's last outcome.
-	effects effects
-	drained *drainedFit
+	// effects, drained and keptNodes are from the job's last outcome.
+	effects   effects
+	drained   *drainedFit
+	keptNodes sets.Set[string]
 	// panicked says why the job's object, as it is now, could not be planned.
 	panicked string
 

@@ -77,7 +77,7 @@ func (m *model) checkAllStart() {
 		m.pass(2 * time.Hour)
 		waiting := len(m.jobs)
 		for _, name := range slices.Sorted(maps.Keys(m.jobs)) {
-			if len(m.nodesOf(name)) > 0 {
+			if len(m.nodesOf(name)) > 0 || m.jobs[name].Finished {
 				m.deleteJob(name)
 			}
 		}

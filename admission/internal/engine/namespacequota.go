@@ -33,6 +33,11 @@ func (p *planner) namespaceQuotaIn(s search) *namespaceQuota {
 			}
 		}
 	}
+	for _, pod := range s.staying {
+		if pod.Namespace == namespace {
+			q.others = append(q.others, resourcequota.Pods{Pod: pod.Pod, Count: +1})
+		}
+	}
 	for job := range c.jobs.unbound {
 		if job != p.job && job.namespace == namespace && job.object != nil && !gone.Has(job.uid) {
 			q.others = append(q.others, c.podsToCome(job, nil)...)

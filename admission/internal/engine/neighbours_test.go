@@ -166,3 +166,14 @@ func TestAPodOfNegativePriorityIsRoomForJobsThatCouldEvictIt(t *testing.T) {
 	w.settle()
 	equal(t, "nodes", [][]string{w.nodesOf("first"), w.nodesOf("second")}, [][]string{{"b"}, {"a"}})
 }
+
+func TestAJobWithMinPodsGivesUpOnlyWhatTheResourceQuotaLacks(t *testing.T) {
+	w := newWorld(t, queue("default", withinQueue), gpuResourceQuota(8))
+	w.addNodes(8, nil, "a", "b")
+	w.submit("sweep", 1, pods(8), minPods("1"))
+	w.settle()
+	w.jobs["sweep"].podLimit = new(7)
+	w.submit("urgent", 1, priority(1))
+	w.expect(admitted, "urgent", "sweep")
+	equal(t, "pods and evictions", []int{len(w.nodesOf("sweep")), w.evictions()}, []int{7, 0})
+}

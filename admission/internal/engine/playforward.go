@@ -70,6 +70,7 @@ func (p *play) showDeadlines(c *cycle) {
 
 func (p *play) takeTurn(c *cycle, round *round) (forClass bool) {
 	job, _ := round.Head()
+	p.steps++
 	if _, started := p.starts[job]; started {
 		return false
 	}

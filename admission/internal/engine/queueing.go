@@ -98,8 +98,8 @@ func (s *state) enqueue(job *jobState, modeKey string) {
 	job.drained = nil
 	job.limit = limit
 	class := &s.pending.Put(job, at).State
-	if limit > 0 && s.hadHolders {
-		// Unlike those ahead of it, the job may end before reserved nodes are needed.
+	// The job may have been planned with another rank, or end before reserved nodes are needed.
+	if class.sleep.isOf(job) || limit > 0 && s.hadHolders {
 		class.sleep = nil
 	}
 	if class.untold == nil {
@@ -135,7 +135,7 @@ func (s *state) dequeue(job *jobState) {
 	s.setEffects(job, effects{})
 	job.drained = nil
 	if job.ticket != nil {
-		job.ticket.SetReservation(nil)
+		job.ticket.SetReservation(false, nil)
 		job.ticket.SetPreempting(false)
 		job.ticket.EndAttempt()
 		job.ticket.RemoveForecast()

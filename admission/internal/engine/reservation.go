@@ -38,7 +38,7 @@ type reservation struct {
 
 // podSets is the form that a Ticket shows. It is nil if the reservation is.
 func (r *reservation) podSets() []v1alpha1.PodSetAdmission {
-	if r == nil {
+	if r == nil || len(r.assignments) == 0 {
 		return nil
 	}
 	return pinning.PodSets(toStored(r.assignments))
@@ -71,21 +71,36 @@ func (p *planner) planReservation(o *outcome) *reservation {
 	if !o.starves || p.job.isAdmitted() || !c.hasRoomToReserve(p.queue) {
 		return nil
 	}
-	if r := p.reserveByDeadlines(); r != nil {
+	r := p.reserveByDeadlines()
+	if r == nil && !p.clock.hasPassed(c.starvesAt(p.job, p.queue)) {
+		return nil
+	}
+	ready := p.place(search{capacity: capacity{c.present.view, quota.NewLedger()}, rank: p.job.drained.keptFirst()}, p.scopes())
+	if r == nil {
+		o.drained = p.fitDrained(nodesOf(ready.Assignments))
+		r = p.reserveDrained(o.drained, ready.Fits)
+	}
+	// Nodes would idle for as long as a job lacks only quota, and other queues can use them.
+	if r != nil && ready.Fits {
+		r.assignments = nil
+	}
+	return r
+}
+
+func (p *planner) reserveDrained(drained *drainedFit, lacksOnlyQuota bool) *reservation {
+	if !drained.fits {
+		return nil
+	}
+	c := p.cycle
+	r := &reservation{job: p.job, assignments: drained.assignments, why: "which has waited longer than reserveAfter"}
+	r.wanted = c.chargeOf(p.request, r.assignments)
+	if lacksOnlyQuota {
+		r.quota = quota.Lacking(r.wanted, nil)
+		r.openEnded = true
 		return r
 	}
-	if !p.clock.hasPassed(c.starvesAt(p.job, p.queue)) {
-		return nil
-	}
-	o.drained = p.fitDrained()
-	if !o.drained.fits {
-		return nil
-	}
-
-	r := &reservation{job: p.job, assignments: o.drained.assignments, why: "which has waited longer than reserveAfter"}
-	r.wanted = c.chargeOf(p.request, r.assignments)
 	blockers := sets.New[*jobState]()
-	for _, assignment := range o.drained.assignments {
+	for _, assignment := range r.assignments {
 		maps.Copy(blockers, c.jobs.byNode[assignment.Node])
 	}
 	var freed []*quota.Charge
@@ -104,35 +119,46 @@ func (s *state) willEnd(job *jobState) bool {
 	return s.jobs.leaving.Has(job) || job.isAdmitted() && !job.object.Endless
 }
 
-// drainedView lacks every job that can be expected to end.
-func (c *cycle) drainedView() *placement.View {
-	if c.drained == nil {
-		c.drained = c.present.view.Without(func(owner types.UID) bool {
-			job := c.jobs.byUID[owner]
-			return job != nil && c.willEnd(job)
-		})
+// drainedCapacity lacks every job that can be expected to end.
+func (c *cycle) drainedCapacity() capacity {
+	if c.drained != nil {
+		return *c.drained
 	}
-	return c.drained
+	view := c.present.view.Without(func(owner types.UID) bool {
+		job := c.jobs.byUID[owner]
+		return job != nil && c.willEnd(job)
+	})
+	c.drained = &capacity{view, quota.NewLedger()}
+	for _, jobs := range c.jobs.admitted {
+		for job := range jobs {
+			if !c.willEnd(job) {
+				c.drained.ledger.Add(job.charge)
+			}
+		}
+	}
+	return *c.drained
 }
 
-// fitDrained takes the nodes that have room for a pod now, and then those with the fewest jobs. It
+// keptFirst ranks the nodes of a fit before others. The fit may be nil.
+func (d *drainedFit) keptFirst() func(*corev1.Node) int {
+	kept := nodesOf(cmp.Or(d, &drainedFit{}).assignments)
+	return func(node *corev1.Node) int { return rankFirst(kept, node) }
+}
+
+// fitDrained takes the nodes that are ready for a pod now, and then those with the fewest jobs. It
 // goes by the last answer for as long as that has the former, and the drained cluster is the same.
-func (p *planner) fitDrained() *drainedFit {
+func (p *planner) fitDrained(ready sets.Set[string]) *drainedFit {
 	c := p.cycle
 	last := cmp.Or(p.job.drained, &drainedFit{})
 	kept := nodesOf(last.assignments)
-	s := search{capacity: capacity{c.present.view, quota.NewLedger()}}
-	s.rank = func(node *corev1.Node) int { return rankFirst(kept, node) }
-	ready := nodesOf(p.place(s, p.scopes()).Assignments)
-
 	d := &drainedFit{layout: c.trigger.layout, answers: countAnswers(p.shapes), behindHolder: c.holders > 0}
 	if last.layout == d.layout && last.answers == d.answers && !last.behindHolder && !d.behindHolder && (!last.fits || kept.IsSuperset(ready)) {
 		return last
 	}
+	s := search{capacity: c.drainedCapacity()}
 	s.rank = func(node *corev1.Node) int {
 		return rankFirst(ready, node) * (1 + 2*len(c.jobs.byNode[node.Name]) + rankFirst(kept, node))
 	}
-	s.view = c.drainedView()
 	assignments, misfit := p.fit(s, p.scopes())
 	d.assignments = assignments
 	d.fits = misfit == nil

@@ -69,3 +69,42 @@ func TestAClassThatNeverPreemptsGoesFirstAndEvictsNobody(t *testing.T) {
 	w.expect(admitted, "patient")
 	equal(t, "evictions", w.evictions(), 0)
 }
+
+func TestAJobThatLacksOnlyQuotaKeepsNoNodeFromOtherQueues(t *testing.T) {
+	for name, option := range map[string]jobOption{"with limits": runTime("72h"), "without": priority(0)} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, queue("default", atMost(8)), queue("other"))
+			w.addNodes(8, nil, "b", "c")
+			w.submit("running", 4, option)
+			// So the waiting job's queue has the first turn.
+			w.submit("busy", 8, inQueue("other"))
+			w.settle()
+			w.addNodes(8, nil, "a")
+			w.submit("waiting", 8)
+			w.pass(time.Hour)
+			w.submit("behind", 4)
+			w.submit("other", 8, inQueue("other"))
+			w.expect(admitted, "other")
+			w.expect(quotaExceeded, "behind")
+		})
+	}
+}
+
+func TestAJobThatAServiceLeavesNoQuotaForKeepsNothing(t *testing.T) {
+	w := newWorld(t, queue("default", atMost(12)))
+	w.addNodes(8, nil, "a", "b")
+	w.submit("service", 8, func(j *modelJob) { j.Endless = true })
+	w.submit("large", 8)
+	w.pass(time.Hour)
+	w.submit("small", 4)
+	w.expect(admitted, "small")
+}
+
+func TestRaisingThePriorityOfTheFirstOfLikeJobsLetsItPreempt(t *testing.T) {
+	w := newWorld(t, queue("default", withinQueue))
+	w.addNodes(8, nil, "a")
+	names := w.submitMany("job", 3, 8)
+	w.expect(noFit, names[1])
+	w.edit(names[1], priority(1))
+	w.expect(admitted, names[1])
+}

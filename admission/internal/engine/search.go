@@ -63,6 +63,8 @@ type search struct {
 	// newNodes of the scope's pool, in newDomain, are added to the view.
 	newNodes  int
 	newDomain scaleup.Domain
+	// staying are pods of jobs that the view lacks, and that have been put back into it.
+	staying []*trackedPod
 	// onlyToExplain is true if the assignments will not be used.
 	onlyToExplain bool
 }

@@ -37,6 +37,7 @@ func (p preemptor) shrinkWherePossible(o *outcome, s search, scopes []scope) {
 		without := func(pods []*trackedPod) search {
 			trial := s
 			trial.capacity = s.fork()
+			trial.staying = slices.DeleteFunc(slices.Concat(s.staying, victim.live), func(pod *trackedPod) bool { return slices.Contains(pods, pod) })
 			p.cycle.keep(trial.capacity, victim, slices.DeleteFunc(slices.Clone(matches), func(m match) bool { return slices.Contains(pods, m.pod) }))
 			return trial
 		}

@@ -95,7 +95,7 @@ func (c *cycle) renewReservation(s *sleep) {
 	})
 	s.reservedAt = c.trigger.events
 	c.noteEffects(r, &o)
-	job.ticket.SetReservation(o.reservation.podSets())
+	job.ticket.SetReservation(o.reservation != nil, o.reservation.podSets())
 	if o.reservation != nil {
 		c.addReservation(r, o.reservation)
 	}

@@ -14,8 +14,12 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// A job is warned when a fifth of its time is left, and no sooner than this before its limit.
-const longestWarning = 15 * time.Minute
+const (
+	// A job is warned when a fifth of its time is left, and no sooner than this before its limit.
+	longestWarning = 15 * time.Minute
+	// deadlineGrace allows for a job's controller, which counts from the job's start and not its admission.
+	deadlineGrace = 5 * time.Minute
+)
 
 // limitOf returns how long a job could run if it were admitted now, or zero if there is no limit.
 func limitOf(object *jobs.Job, queue *quota.Queue) time.Duration {
@@ -56,8 +60,9 @@ func (s *state) enforceTimeLimit(job *jobState) {
 	}
 	expiry := record.ExpiresAt.Time
 	limit := expiry.Sub(record.AdmittedAt.Time).Round(time.Second)
-	// The job's own controller ends it at its deadline, unless that was raised since the admission.
-	if deadline := job.object.Deadline; deadline > 0 && deadline <= limit {
+	// The job's own controller ends it at its deadline, unless that was raised since the admission,
+	// or the job was suspended and resumed, which has it count anew.
+	if deadline := job.object.Deadline; deadline > 0 && deadline <= limit && !job.clock.hasPassed(expiry.Add(deadlineGrace)) {
 		return
 	}
 

@@ -51,6 +51,7 @@ func TestAJobIsWarnedAndThenHeldAtTheLimitThatItWasAdmittedWith(t *testing.T) {
 	w.addNodes(8, nil, "a")
 	w.submit("job", 8, runTime("1h"))
 	w.submit("next", 8)
+	w.submit("last", 8)
 	w.pass(30 * time.Minute)
 	w.edit("job", runTime("9h"))
 	w.restart()
@@ -62,9 +63,10 @@ func TestAJobIsWarnedAndThenHeldAtTheLimitThatItWasAdmittedWith(t *testing.T) {
 	w.expect(timeLimit, "job")
 	w.expect(admitted, "next")
 	equal(t, "last reason", w.ticket("job").Status.Evictions.LastReason, timeLimit)
-	w.edit("next", finished)
-	w.expect(timeLimit, "job")
 	w.edit("job", annotated(v1alpha1.AnnotationHold, "false"))
+	w.edit("next", finished)
+	w.expect(admitted, "last")
+	w.edit("last", finished)
 	w.expect(admitted, "job")
 }
 
@@ -85,11 +87,15 @@ func TestADeadlineIsLeftToTheJobsControllerUnlessItIsRaised(t *testing.T) {
 	w.addNodes(8, nil, "a")
 	w.submit("kept", 1, deadline(time.Hour))
 	w.submit("raised", 1, deadline(time.Hour))
+	w.submit("restarted", 1, deadline(time.Hour), func(j *modelJob) { j.outlivesDeadline = true })
 	w.settle()
 	w.edit("raised", deadline(5*time.Hour))
 	w.pass(61 * time.Minute)
-	w.expect(admitted, "kept")
+	w.expect(v1alpha1.ReasonFinished, "kept")
 	w.expect(timeLimit, "raised")
+	w.expect(admitted, "restarted")
+	w.pass(5 * time.Minute)
+	w.expect(timeLimit, "restarted")
 }
 
 func TestABadRunTimeIsNamed(t *testing.T) {

@@ -44,6 +44,9 @@ func (w *world) runCluster() {
 	}
 	for _, name := range slices.Sorted(maps.Keys(w.jobs)) {
 		job := w.jobs[name]
+		if end := w.deadlineOf(name); !end.IsZero() && !w.now.Before(end) {
+			w.edit(name, finished)
+		}
 		if job.Suspended && !job.Stopped {
 			w.edit(name, func(j *modelJob) { j.Stopped = true })
 		}
@@ -51,6 +54,15 @@ func (w *world) runCluster() {
 			w.createPod(job)
 		}
 	}
+}
+
+// deadlineOf returns when the job's own controller ends it, or zero.
+func (w *world) deadlineOf(name string) time.Time {
+	job, ticket := w.jobs[name], w.ticket(name)
+	if job.Deadline == 0 || job.Finished || job.outlivesDeadline || ticket == nil || ticket.Status.Admission == nil {
+		return time.Time{}
+	}
+	return ticket.Status.Admission.AdmittedAt.Add(job.Deadline)
 }
 
 func (w *world) terminate(pod *modelPod) {

@@ -79,6 +79,8 @@ type modelJob struct {
 	stopAfter time.Duration
 	// podLimit, if set, is the most pods that can be created.
 	podLimit *int
+	// outlivesDeadline is as if its controller began to count anew.
+	outlivesDeadline bool
 	// noClaims keeps its pods from getting their claims.
 	noClaims bool
 	// mutate, if set, changes its real pods and not its dry runs.
@@ -344,6 +346,11 @@ func (w *world) pass(d time.Duration) {
 		for _, pod := range w.pods {
 			if pod.DeletionTimestamp != nil && (next.IsZero() || pod.goneAt.Before(next)) {
 				next = pod.goneAt
+			}
+		}
+		for name := range w.jobs {
+			if end := w.deadlineOf(name); !end.IsZero() && (next.IsZero() || end.Before(next)) {
+				next = end
 			}
 		}
 		for _, pool := range w.pools {

@@ -48,9 +48,9 @@ func (t *Ticket) SetRecovering(recovering bool) {
 // SetPreempting records whether capacity that evicted jobs are leaving is kept for the job.
 func (t *Ticket) SetPreempting(preempting bool) { set(t, &t.object.Status.Preempting, preempting) }
 
-// SetReservation records which nodes are kept for the job as they drain, if any.
-func (t *Ticket) SetReservation(podSets []v1alpha1.PodSetAdmission) {
-	set(t, &t.object.Status.Reserving, len(podSets) > 0)
+// SetReservation records whether nodes or quota are kept for the job as they come free, and which nodes.
+func (t *Ticket) SetReservation(reserving bool, podSets []v1alpha1.PodSetAdmission) {
+	set(t, &t.object.Status.Reserving, reserving)
 	setDeep(t, &t.object.Status.Reservation, podSets)
 }
 
