@@ -184,7 +184,10 @@ func (c *cycle) newRound() *round {
 		}
 	}
 	return c.pending.NewRound(c.tree, func(queue *quota.Queue, next *jobState) quota.Standing {
-		wanted := c.wantedBy(next)
+		var wanted *quota.Charge
+		if queue.HasGuarantee() || queue.HalfLife() > 0 {
+			wanted = c.wantedBy(next)
+		}
 		return staying.Standing(queue, wanted, c.histories.pastUse(queue, wanted, c.now))
 	})
 }

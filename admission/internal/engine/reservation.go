@@ -75,7 +75,7 @@ func (p *planner) planReservation(o *outcome) *reservation {
 	if r == nil && !p.clock.hasPassed(c.starvesAt(p.job, p.queue)) {
 		return nil
 	}
-	ready := p.place(search{capacity: capacity{c.present.view, quota.NewLedger()}, rank: p.job.drained.keptFirst()}, p.scopes())
+	ready := p.place(search{capacity: capacity{c.present.view, quota.NewLedger()}, rank: p.job.drained.keptFirst(), knownValid: true}, p.scopes())
 	if r == nil {
 		o.drained = p.fitDrained(nodesOf(ready.Assignments))
 		r = p.reserveDrained(o.drained, ready.Fits)
@@ -155,7 +155,7 @@ func (p *planner) fitDrained(ready sets.Set[string]) *drainedFit {
 	if last.layout == d.layout && last.answers == d.answers && !last.behindHolder && !d.behindHolder && (!last.fits || kept.IsSuperset(ready)) {
 		return last
 	}
-	s := search{capacity: c.drainedCapacity()}
+	s := search{capacity: c.drainedCapacity(), knownValid: true}
 	s.rank = func(node *corev1.Node) int {
 		return rankFirst(ready, node) * (1 + 2*len(c.jobs.byNode[node.Name]) + rankFirst(kept, node))
 	}

@@ -65,6 +65,8 @@ type search struct {
 	newDomain scaleup.Domain
 	// staying are pods of jobs that the view lacks, and that have been put back into it.
 	staying []*trackedPod
+	// knownValid is true if an earlier search has judged the job.
+	knownValid bool
 	// onlyToExplain is true if the assignments will not be used.
 	onlyToExplain bool
 }
@@ -285,6 +287,7 @@ func (p *planner) placementRequest(s search) placement.Request {
 		PreferSame:  p.preferSame,
 		Domain:      cmp.Or(p.homeDomain(), s.domain),
 		Rank:        s.rank,
+		KnownValid:  s.knownValid,
 		Limits:      s.ledger.Limits(p.queue, p.job.namespace),
 	}
 	if s.guarantor != nil {

@@ -29,6 +29,8 @@ type Request struct {
 	Rank func(node *corev1.Node) int
 	// Limits bound what the plan as a whole may use.
 	Limits []Limit
+	// KnownValid saves the look at every node that tells a broken claim from a full cluster.
+	KnownValid bool
 }
 
 // PodSet is a number of like pods. Pods above Min are placed as far as they fit.
@@ -116,7 +118,7 @@ func (s *search) run() *Result {
 	}
 	best := s.placeInDomains()
 	result := &Result{Fits: best.fits(), Assignments: best.assignments, best: best}
-	if !result.Fits {
+	if !result.Fits && !s.KnownValid {
 		result.Invalid = s.checkSelectors(best)
 	}
 	if !best.complete() {

@@ -17,7 +17,7 @@ type Standing struct {
 }
 
 // Standing judges a queue whose next job, or that of a queue below it, would be charged wanted.
-// past is added to what it borrows now.
+// That matters only to one with a guarantee. past is added to what it borrows now.
 func (l *Ledger) Standing(queue *Queue, wanted *Charge, past float64) Standing {
 	// A weight of zero is the least that there is.
 	return Standing{Within: l.Within(queue, wanted), Share: (float64(l.Borrowed(queue)) + past) / max(float64(queue.weight), 1e-6)}
@@ -65,7 +65,8 @@ func (q *Queue) HalfLife() time.Duration {
 	return q.Path[1].Spec.FairShare.HalfLife.Duration
 }
 
-func (q *Queue) hasGuarantee() bool {
+// HasGuarantee reports whether any of the queue's own quotas has a min.
+func (q *Queue) HasGuarantee() bool {
 	return slices.ContainsFunc(q.Quotas, func(quota *Quota) bool { return quota.Min > 0 })
 }
 
@@ -95,11 +96,11 @@ func (l *Ledger) Within(queue *Queue, charge *Charge) bool {
 // what another borrows, because every guarantee on its own branch covers it.
 func (l *Ledger) MayReclaim(wanted, held *Charge) bool {
 	own, other := branches(wanted.Path, held.Path)
-	if len(other) == 0 || !slices.ContainsFunc(own, (*Queue).hasGuarantee) {
+	if len(other) == 0 || !slices.ContainsFunc(own, (*Queue).HasGuarantee) {
 		return false
 	}
 	for _, queue := range own {
-		if queue.hasGuarantee() && !l.Within(queue, wanted) {
+		if queue.HasGuarantee() && !l.Within(queue, wanted) {
 			return false
 		}
 	}
@@ -131,7 +132,7 @@ func (l *Ledger) protects(queue *Queue, held *Charge) bool {
 
 // Guarantor returns the nearest queue on the path that has a guarantee, or nil.
 func (q *Queue) Guarantor() *Queue {
-	if i := slices.IndexFunc(q.Path, (*Queue).hasGuarantee); i >= 0 {
+	if i := slices.IndexFunc(q.Path, (*Queue).HasGuarantee); i >= 0 {
 		return q.Path[i]
 	}
 	return nil
