@@ -2,8 +2,8 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
@@ -17,26 +17,26 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/engine"
 )
 
-// newIdleController has no objects, and so makes no request.
-func newIdleController(t *testing.T, host string) *Controller {
-	c, err := New(&rest.Config{Host: host}, Options{Config: &config.Config{Dispatch: config.Dispatch{Enabled: new(false)}}})
+type unreachable struct{}
+
+func (unreachable) RoundTrip(*http.Request) (*http.Response, error) {
+	return nil, errors.New("there is no cluster")
+}
+
+// newIdleController has no objects, and opens no connection, which would stop a fake clock.
+func newIdleController(t *testing.T) *Controller {
+	c, err := New(&rest.Config{Transport: unreachable{}}, Options{Config: &config.Config{Dispatch: config.Dispatch{Enabled: new(false)}}})
 	if err != nil {
 		t.Fatal(err)
 	}
 	return c
 }
 
-func unusedServer(t *testing.T) (host string) {
-	server := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { t.Errorf("unexpected request for %s", r.URL) }))
-	t.Cleanup(server.Close)
-	return server.URL
-}
-
 func TestAPanicEndsTheProcess(t *testing.T) {
 	const variable = "GPUGATE_TEST_PANIC_IN"
 	panics := map[string]func(){
 		"the decision loop": func() {
-			c := newIdleController(t, unusedServer(t))
+			c := newIdleController(t)
 			// The second update is applied after the first decision, when the writers run.
 			c.updates.add(func(*engine.Engine) { c.updates.add(func(*engine.Engine) { panic("on purpose") }) })
 			_ = c.run(t.Context(), engine.New(engine.DefaultOptions))
@@ -62,9 +62,8 @@ func TestAPanicEndsTheProcess(t *testing.T) {
 }
 
 func TestLivenessFailsOnlyWhileTheLoopIsStuck(t *testing.T) {
-	host := unusedServer(t)
 	synctest.Test(t, func(t *testing.T) {
-		c := newIdleController(t, host)
+		c := newIdleController(t)
 		expectAfterALongTime := func(state string, live bool) {
 			t.Helper()
 			time.Sleep(livenessTimeout + maxDecisionInterval)

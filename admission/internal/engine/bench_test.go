@@ -65,6 +65,8 @@ func BenchmarkRealisticEvent(b *testing.B) {
 	}{
 		{"Three", 250, 3, 1, 1, 0, 0, false},
 		{"ThreeAndFinished", 250, 3, 1, 1, 0, 10000, false},
+		{"ThreeWithPreemption", 250, 3, 1, 1, 0, 0, true},
+		{"ThreeWithPools", 250, 3, 1, 1, 4, 0, false},
 		{"Sweep", 250, 500, 1, 1, 0, 0, false},
 		{"SweepWithPreemption", 250, 500, 1, 1, 0, 0, true},
 		{"SweepWithPools", 250, 500, 1, 1, 4, 0, false},
