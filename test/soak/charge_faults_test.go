@@ -3,6 +3,7 @@ package soak
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -90,7 +91,11 @@ func (s *soak) resizePod() {
 	canResize := client.RawPatch(types.JSONPatchType, []byte(`[{"op":"add","path":"/status/containerStatuses/0/resources","value":{}}]`))
 	s.must(client.IgnoreNotFound(s.Client.Status().Patch(s.t.Context(), pod, canResize)))
 	patch := fmt.Appendf(nil, `{"spec":{"containers":[{"name":"main","resources":{"requests":{"cpu":"%dm"}}}]}}`, milliCPUOf(pod)+100)
-	s.must(client.IgnoreNotFound(s.Client.SubResource("resize").Patch(s.t.Context(), pod, client.RawPatch(types.StrategicMergePatchType, patch))))
+	err := s.Client.SubResource("resize").Patch(s.t.Context(), pod, client.RawPatch(types.StrategicMergePatchType, patch))
+	// The API server resizes no pod whose Node another fault has just deleted.
+	if err == nil || !strings.Contains(err.Error(), fmt.Sprintf("node %q not found", pod.Spec.NodeName)) {
+		s.must(client.IgnoreNotFound(err))
+	}
 }
 
 // pickEndlessPod returns a running pod that will still be there at rest, or nil.

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/klog/v2"
 
+	"github.com/gpugate/gpugate/admission/internal/pinning"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/ticket"
@@ -113,12 +114,15 @@ func (c *cycle) admit(r *request, planned []placement.Assignment) {
 			record.ExpiresAt = new(metav1.NewTime(c.now.Add(r.limit)))
 		}
 		job.devices = r.likely(allPods).Devices()
-		job.admit(r.queue.PathNames(), record, fmt.Sprintf("queue %s admitted %s", r.queue.Name, describeAssignments(planned)), c.now)
+		job.admit(r.queue.PathNames(), record, describeAdmission(r.queue.Name, toStored(planned)), c.now)
 	}
 	a := job.admission
 	a.progressAt = c.now
 	a.cycle = c.trigger.cycles
 	job.setAssignments(append(a.assignments, toStored(planned)...))
+	if len(a.assignments) > len(planned) || len(a.released) > 0 {
+		job.ticket.SetCondition(v1alpha1.ConditionAdmitted, metav1.ConditionTrue, v1alpha1.ReasonAdmitted, describeAdmission(r.queue.Name, a.assignments))
+	}
 	// One write records both the assignments that were lost and those that replace them.
 	a.released = a.released[min(len(planned), len(a.released)):]
 	a.withdrawn = signalsOf(job)
@@ -130,6 +134,14 @@ func (c *cycle) admit(r *request, planned []placement.Assignment) {
 	c.reserve(job, matchPods(a.assignments, job.live))
 	c.account(job)
 	c.jobs.resync(job)
+}
+
+func describeAdmission(queue string, stored []pinning.StoredAssignment) string {
+	assignments := make([]placement.Assignment, len(stored))
+	for i := range stored {
+		assignments[i].Node = stored[i].Node
+	}
+	return fmt.Sprintf("queue %s admitted %s", queue, describeAssignments(assignments))
 }
 
 func (c *cycle) evictVictims(r *request, o *outcome) {

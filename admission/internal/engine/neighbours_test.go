@@ -177,3 +177,12 @@ func TestAJobWithMinPodsGivesUpOnlyWhatTheResourceQuotaLacks(t *testing.T) {
 	w.expect(admitted, "urgent", "sweep")
 	equal(t, "pods and evictions", []int{len(w.nodesOf("sweep")), w.evictions()}, []int{7, 0})
 }
+
+func TestTheMessageOfAJobThatGrowsCountsAllItsPods(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.addNodes(8, nil, "a")
+	w.submit("sweep", 8, pods(2), minPods("1"))
+	w.expectMessage("sweep", "1 pod on node a")
+	w.addNodes(8, nil, "b")
+	w.expectMessage("sweep", "2 pods on 2 nodes")
+}
