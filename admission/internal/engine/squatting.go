@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -82,7 +83,8 @@ func (m *localMode) evictIfPodsMissing(job *jobState, matches []match) {
 	if !job.clock.hasPassed(since.Add(timeout)) {
 		return
 	}
-	cause := fmt.Sprintf("%d of the job's %d pods were not created within %s: see the job's events", missing, len(matches), timeout)
+	why := cmp.Or(m.observed.resourceQuotas.Shortage(job.namespace, m.podsToCome(job, nil), nil), "see the job's events")
+	cause := fmt.Sprintf("%d of the job's %d pods were not created within %s: %s", missing, len(matches), timeout, why)
 	if pod := job.outgrownPod(); pod != nil {
 		cause = fmt.Sprintf("pod %s could not be released within %s: %s", pod.Name, timeout, outgrownMessage)
 	}

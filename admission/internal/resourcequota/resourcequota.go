@@ -113,7 +113,8 @@ func (t *Tracker) Shortage(name string, wanted, others []Pods) string {
 				format := func(amount float64) string {
 					return resource.NewMilliQuantity(int64(min(amount, 1<<62)), hard.Format).String()
 				}
-				return fmt.Sprintf("ResourceQuota %s of the namespace has no room: %s of %s %s are in use, and the job needs %s",
+				// It begins as the API server's refusal does, which people search for.
+				return fmt.Sprintf("exceeded quota: ResourceQuota %s of the namespace has no room: %s of %s %s are in use, and the job needs %s",
 					quota.Name, format(taken), hard.String(), limited, format(needed[limited]))
 			}
 		}
