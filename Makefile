@@ -31,9 +31,11 @@ test: build ## Run every test, those on a real control plane included. K8S=1.34 
 test-unit: build ## Run the tests that need no control plane.
 	GPUGATE_BIN=$(BIN) go test -short ./...
 
-test-e2e: build ## Run only the end-to-end tests.
+E2E ?= ./test/...
+
+test-e2e: build ## Run only the end-to-end tests, of the packages in E2E.
 	$(BIN)/gpugate-sim fetch
-	GPUGATE_BIN=$(BIN) go test -count 1 -timeout 40m ./test/... ./admission/internal/schematest
+	GPUGATE_BIN=$(BIN) go test -count 1 -timeout 40m $(E2E) ./admission/internal/schematest
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint, on the tests too.
 	go vet ./...

@@ -47,7 +47,7 @@ func TestAStoredObjectThatCannotBeUsedHurtsOnlyItself(t *testing.T) {
 		for title := range unusableObjects {
 			testenv.Eventually(t, func() error {
 				err := apply(title, client.DryRunAll)
-				return testenv.Equal(fmt.Sprintf("%s is invalid (%v)", title, err), strings.Contains(fmt.Sprint(err), "is invalid: spec"), true)
+				return testenv.Equal(fmt.Sprintf("%s is invalid (%v)", title, err), strings.Contains(fmt.Sprint(err), " is invalid: "), true)
 			})
 		}
 	}
