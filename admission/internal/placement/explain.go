@@ -228,7 +228,7 @@ func (plan *candidatePlan) explainLoad(b *budget, set *podSet, info *nodeInfo) f
 	if !load.none() {
 		return load
 	}
-	if misfit := plan.interPodFor(set).check(info); !misfit.none() {
+	if misfit := plan.checkInterPod(set, info); !misfit.none() {
 		return misfit
 	}
 	if info.overcommitted {

@@ -184,6 +184,13 @@ func (state *interPodState) check(info *nodeInfo) fitError {
 			return fitError{cause: antiAffinityConflict, subject: key}
 		}
 	}
+	if misfit := state.checkAffinity(info); !misfit.none() {
+		return misfit
+	}
+	return state.checkSpread(info)
+}
+
+func (state *interPodState) checkAffinity(info *nodeInfo) fitError {
 	for _, term := range state.pod.affinity {
 		value, ok := info.node.Labels[term.topologyKey]
 		if !ok {
@@ -193,5 +200,5 @@ func (state *interPodState) check(info *nodeInfo) fitError {
 			return fitError{cause: affinityUnmet, subject: term.topologyKey}
 		}
 	}
-	return state.checkSpread(info)
+	return fitError{}
 }

@@ -45,6 +45,21 @@ func (plan *candidatePlan) interPodFor(set *podSet) *interPodState {
 	return plan.interPodOf(set)
 }
 
+// checkInterPod also keeps the first pod of a set with the pods that have affinity to it, and were
+// placed as the first of their group. Should it bind first and elsewhere, they never could.
+func (plan *candidatePlan) checkInterPod(set *podSet, info *nodeInfo) fitError {
+	for _, other := range plan.sets {
+		if plan.placed[set.index] > 0 || plan.placed[other.index] == 0 ||
+			!plan.cluster.namespaces.hasAffinity(other.Pod, &set.Pod.podInfo) || !plan.interPodOf(other).isFirstOfGroup() {
+			continue
+		}
+		if misfit := plan.interPodFor(other).checkAffinity(info); !misfit.none() {
+			return misfit
+		}
+	}
+	return plan.interPodFor(set).check(info)
+}
+
 // short returns the first set that has fewer pods than its minimum, or nil.
 func (plan *candidatePlan) short() *podSet {
 	for _, set := range plan.sets {
@@ -221,7 +236,7 @@ func (plan *candidatePlan) put(set *podSet, original *nodeInfo) fitError {
 	if misfit := plan.checkNode(set, info); !misfit.none() {
 		return misfit
 	}
-	if misfit := plan.interPodFor(set).check(info); !misfit.none() {
+	if misfit := plan.checkInterPod(set, info); !misfit.none() {
 		return misfit
 	}
 	// Once a limit is known to bind, no allocation is needed to show it again.

@@ -132,3 +132,22 @@ func TestRulesBetweenPods(t *testing.T) {
 		{name: "a pinned pod sees one domain", cluster: nodes, pod: podOf(spreadOver("zone", "minDomains: 2")), count: 4, noFit: "3 of 4"},
 	})
 }
+
+func TestAPodThatOthersHaveAffinityToJoinsThem(t *testing.T) {
+	cluster := newTestCluster(fixture.GPUTemplate(1), gpuNode("a", 0, "zone=1"), gpuNode("b", 8, "zone=2"))
+	workers, launcher := podOf(rule("podAffinity", "job", "zone", ""), fixture.GPUs(1)), cpuPod("1")
+	for _, pod := range []*corev1.Pod{workers, launcher} {
+		pod.Labels = map[string]string{"app": "job"}
+	}
+	result := cluster.View().Place(t.Context(), Request{PodSets: []PodSet{
+		{Name: "workers", Pod: NewPod(workers), Count: 2, Min: 2}, {Name: "launcher", Pod: NewPod(launcher), Count: 1, Min: 1},
+	}})
+	for _, assignment := range result.Assignments {
+		if assignment.Node != "b" {
+			t.Errorf("the %s is on %s, and may bind there first", assignment.PodSet, assignment.Node)
+		}
+	}
+	if !result.Fits {
+		t.Error(result.Message())
+	}
+}
