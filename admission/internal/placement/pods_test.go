@@ -134,7 +134,7 @@ func TestRulesBetweenPods(t *testing.T) {
 }
 
 func TestAPodThatOthersHaveAffinityToJoinsThem(t *testing.T) {
-	cluster := newTestCluster(fixture.GPUTemplate(1), gpuNode("a", 0, "zone=1"), gpuNode("b", 8, "zone=2"))
+	cluster := newTestCluster(basics(), gpuNode("a", 0, "zone=1"), gpuNode("b", 8, "zone=2"))
 	workers, launcher := podOf(rule("podAffinity", "job", "zone", ""), fixture.GPUs(1)), cpuPod("1")
 	for _, pod := range []*corev1.Pod{workers, launcher} {
 		pod.Labels = map[string]string{"app": "job"}
