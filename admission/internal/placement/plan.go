@@ -45,11 +45,11 @@ func (plan *candidatePlan) interPodFor(set *podSet) *interPodState {
 	return plan.interPodOf(set)
 }
 
-// checkInterPod also keeps the first pod of a set with the pods that have affinity to it, and were
-// placed as the first of their group. Should it bind first and elsewhere, they never could.
+// checkInterPod also keeps a set's pods with those that have affinity to them, and were placed
+// as the first of their group. Should one bind first and elsewhere, those could not.
 func (plan *candidatePlan) checkInterPod(set *podSet, info *nodeInfo) fitError {
 	for _, other := range plan.sets {
-		if plan.placed[set.index] > 0 || plan.placed[other.index] == 0 ||
+		if other == set || plan.placed[other.index] == 0 ||
 			!plan.cluster.namespaces.hasAffinity(other.Pod, &set.Pod.podInfo) || !plan.interPodOf(other).isFirstOfGroup() {
 			continue
 		}

@@ -140,7 +140,7 @@ func TestAPodThatOthersHaveAffinityToJoinsThem(t *testing.T) {
 		pod.Labels = map[string]string{"app": "job"}
 	}
 	result := cluster.View().Place(t.Context(), Request{PodSets: []PodSet{
-		{Name: "workers", Pod: NewPod(workers), Count: 2, Min: 2}, {Name: "launcher", Pod: NewPod(launcher), Count: 1, Min: 1},
+		{Name: "workers", Pod: NewPod(workers), Count: 2, Min: 2}, {Name: "launcher", Pod: NewPod(launcher), Count: 2, Min: 2},
 	}})
 	for _, assignment := range result.Assignments {
 		if assignment.Node != "b" {
