@@ -61,14 +61,20 @@ func (r *podRefusal) followedBy(err error, now time.Time) *podRefusal {
 // shapeCache remembers dry runs, and asks for new ones.
 type shapeCache struct {
 	shapes map[string]*shape
-	// refusals and asking are by the key of the template.
+	// refusals are by the key of the template, and asking by that of the request.
 	refusals map[string]*podRefusal
-	asking   map[string]*shape
+	asking   map[string]askedShape
 	dryRuns  []DryRun
 }
 
+// askedShape is a shape whose dry run is under way, and the template that stands for it.
+type askedShape struct {
+	*shape
+	templateKey string
+}
+
 func newShapeCache() *shapeCache {
-	return &shapeCache{shapes: map[string]*shape{}, refusals: map[string]*podRefusal{}, asking: map[string]*shape{}}
+	return &shapeCache{shapes: map[string]*shape{}, refusals: map[string]*podRefusal{}, asking: map[string]askedShape{}}
 }
 
 func shapeKey(set *jobs.PodSet) string {
@@ -113,8 +119,13 @@ func (c *shapeCache) ask(namespace string, set *jobs.PodSet, now time.Time) *sha
 	s := c.get(namespace, set, now)
 	if s.askedAt.IsZero() {
 		s.askedAt = now
-		c.asking[set.Key] = s
-		c.dryRuns = append(c.dryRuns, DryRun{Key: set.Key, Namespace: namespace, Template: set.Template})
+		// One template has several shapes where its controller labels the pod sets differently.
+		request := set.Key
+		if _, taken := c.asking[request]; taken {
+			request += "/" + shapeKey(set)
+		}
+		c.asking[request] = askedShape{s, set.Key}
+		c.dryRuns = append(c.dryRuns, DryRun{Key: request, Namespace: namespace, Template: set.Template})
 	}
 	return s
 }
@@ -143,12 +154,12 @@ func (c *shapeCache) takeDryRuns() []DryRun {
 }
 
 // answer records the result of a dry run, and returns the jobs that awaited it.
-func (c *shapeCache) answer(key string, pod *corev1.Pod, err error, now time.Time) (waiters []*jobState) {
-	s := c.asking[key]
+func (c *shapeCache) answer(request string, pod *corev1.Pod, err error, now time.Time) (waiters []*jobState) {
+	s, key := c.asking[request].shape, c.asking[request].templateKey
 	if s == nil {
 		return nil
 	}
-	delete(c.asking, key)
+	delete(c.asking, request)
 	waiters = s.waiters
 	s.waiters = nil
 	s.askedAt = time.Time{}
@@ -178,7 +189,7 @@ func (c *shapeCache) answer(key string, pod *corev1.Pod, err error, now time.Tim
 func (c *shapeCache) dropUnused(now time.Time) {
 	maps.DeleteFunc(c.shapes, func(_ string, s *shape) bool { return s.askedAt.IsZero() && now.Sub(s.lastUsed) > lastDryRunRetry })
 	maps.DeleteFunc(c.refusals, func(key string, r *podRefusal) bool {
-		return c.asking[key] == nil && now.Sub(r.retryAt) > lastDryRunRetry
+		return c.asking[key].shape == nil && now.Sub(r.retryAt) > lastDryRunRetry
 	})
 }
 

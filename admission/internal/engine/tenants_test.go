@@ -193,3 +193,15 @@ func TestAmongManyClassesOnlyThoseThatAnEventHelpsArePlanned(t *testing.T) {
 	w.edit("preemptor", finished)
 	w.expect(admitted, "gang-0")
 }
+
+// A master and its workers often have one template, and differ only in a generated label.
+func TestPodSetsOfOneTemplateEachGetTheirDryRun(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.submit("job", 1, func(j *modelJob) {
+		workers := j.PodSets[0]
+		workers.Name = "workers"
+		workers.SchedulingKey = "as a worker"
+		j.PodSets = append(j.PodSets, workers)
+	})
+	w.expect(noFit, "job")
+}
