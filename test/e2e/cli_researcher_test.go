@@ -79,7 +79,7 @@ func TestResearcherSeesTheirStandingAndNoOthersJobs(t *testing.T) {
 	c.AddNodes(fixture.Node{Name: "a", GPUs: 8, DevicePlugin: true}, fixture.Node{Name: "b", GPUs: 2})
 	gpus := func(n string) fixture.JobOption { return fixture.Limit(fixture.GPUResource, n) }
 	limit := fixture.Annotate(v1alpha1.AnnotationRunTime, "1h")
-	mine, theirs := fixture.Job("mine", gpus("4"), limit), fixture.Job("secret", gpus("4"), limit, fixture.InNamespace("other"))
+	mine, theirs := fixture.Job("mine", gpus("4"), limit), fixture.Job("secret", gpus("6"), limit, fixture.InNamespace("other"))
 	waiting := fixture.Job("waiting", gpus("2"), fixture.Pods(2))
 	c.Create(fixture.Namespace("other"), fixture.DeviceClass(fixture.GPUClass), fixture.Queue("default", fixture.MaxGPUs(6)), fixture.Queue("open"), mine)
 	c.StartController()
