@@ -38,6 +38,7 @@ var (
 // a disturbance. A job that is refused room is given it by force, and must
 // not bind fully where greedy placement is exact; elsewhere that is only counted.
 func TestPlacementAgreesWithTheScheduler(t *testing.T) {
+	testenv.SkipIfShort(t)
 	const batch = 100
 	tally, features := map[string]int{}, map[string]int{}
 	for first, end := *placementSeed, *placementSeed+*placementCases; first < end; first += batch {
