@@ -80,8 +80,9 @@ func (p *planner) planReservation(o *outcome) *reservation {
 		o.drained = p.fitDrained(nodesOf(ready.Assignments))
 		r = p.reserveDrained(o.drained, ready.Fits)
 	}
-	// Nodes would idle for as long as a job lacks only quota, and other queues can use them.
-	if r != nil && ready.Fits {
+	// Nodes would idle for as long as a job lacks only quota, and other queues can use them. That
+	// is not so while the quota is that of jobs that are leaving.
+	if r != nil && ready.Fits && !r.freeAt.Equal(c.now) {
 		r.assignments = nil
 	}
 	return r
