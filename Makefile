@@ -18,6 +18,8 @@ export CGO_CFLAGS := $(or $(CGO_CFLAGS),-O2 -g) -Wno-deprecated-declarations
 
 CONTROLLER_GEN := $(TOOLS)/controller-gen-v0.23.0/controller-gen
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.12.2/golangci-lint
+# Its cache holds absolute paths. Shared, it reports the files of another checkout, with no regard to exclusions.
+export GOLANGCI_LINT_CACHE := $(CACHE)/lint/$(firstword $(shell pwd | cksum))
 
 .PHONY: build test test-unit test-e2e lint generate verify-generated help
 
