@@ -1,8 +1,12 @@
 package karpenter_test
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -88,6 +92,18 @@ func TestBesideBusyNodes(t *testing.T) {
 		c.run(requesting("train", 1, 8))
 		c.expectBought(bought{"h100 large": 2}, batchTime)
 	})
+	t.Run("that other pods take while a gang waits", func(t *testing.T) {
+		c := cloud{nodePools: h100, machine: devicePlugin, pools: declared(devicePlugin)}.start(t)
+		c.letBoot(1)
+		job := requesting("train", 2, 8)
+		c.Create(job)
+		c.WaitForReason(job, v1alpha1.ReasonScalingUp, "2 joined, 1 ready")
+		c.run(requesting("outsider", 1, 8, fixture.Unqueued))
+		c.expectBought(bought{"h100 large": 3}, batchTime)
+		c.letBoot(3)
+		c.WaitForRunning(job, 2)
+		c.expectBought(bought{"h100 large": 3}, batchTime)
+	})
 	t.Run("with no GPUPool", func(t *testing.T) {
 		c := cloud{nodePools: h100, machine: devicePlugin}.start(t)
 		c.run(requesting("running", 3, 6))
@@ -121,6 +137,24 @@ func TestBuysNothingAndSaysWhy(t *testing.T) {
 			c.WaitForReason(test.job, test.reason, test.says)
 			c.expectBought(bought{}, batchTime)
 		})
+	}
+}
+
+func TestASnapshotHoldsANodePoolsLimits(t *testing.T) {
+	c := cloud{nodePools: []nodePool{{name: "h100", limits: "nvidia.com/gpu: 16"}}, pools: declared(devicePlugin)}.start(t)
+	snapshot, err := c.Command("snapshot").Output()
+	c.require(err)
+	job := requesting("train", 3, 8)
+	job.SetGroupVersionKind(batchv1.SchemeGroupVersion.WithKind("Job"))
+	manifest, err := json.Marshal(job)
+	c.require(err)
+	path := filepath.Join(t.TempDir(), "job.json")
+	c.require(os.WriteFile(path, manifest, 0o600))
+
+	explain := c.Command("explain", "-f", path, "--cluster", "-")
+	explain.Stdin = bytes.NewReader(snapshot)
+	if out, _ := explain.CombinedOutput(); !bytes.Contains(out, []byte("spec.limits of NodePool h100")) {
+		t.Errorf("explain does not name the limits:\n%s", out)
 	}
 }
 

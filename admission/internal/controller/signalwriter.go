@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	resourcev1 "k8s.io/api/resource/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -203,19 +204,44 @@ func (w *signalWriter) deleteSurplus(ctx context.Context, key string, signal *sc
 		}
 	}
 
-	pods := core.Pods(w.namespace)
-	createPods, podsErr := prune(ctx, pods, selector, objects.Pods, func(ctx context.Context, pod *corev1.Pod) error {
-		if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }) {
-			return nil
-		}
-		_, err := pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, unschedulable, metav1.PatchOptions{}, "status")
-		return err
+	createPods, podsErr := prune(ctx, core.Pods(w.namespace), selector, objects.Pods, upkeep[*corev1.Pod]{
+		isOutdated: func(pod *corev1.Pod) bool { return signal.Excluded.Amend(pod) == nil },
+		finish: func(ctx context.Context, pod *corev1.Pod) error {
+			return w.finishPlaceholder(ctx, pod, signal.Excluded)
+		},
 	})
-	createPodTemplates, podTemplatesErr := prune(ctx, core.PodTemplates(w.namespace), selector, objects.PodTemplates, nil)
-	createClaims, claimsErr := prune(ctx, dra.ResourceClaims(w.namespace), selector, objects.Claims, nil)
-	createTemplates, templatesErr := prune(ctx, dra.ResourceClaimTemplates(w.namespace), selector, objects.Templates, nil)
+	createPodTemplates, podTemplatesErr := prune(ctx, core.PodTemplates(w.namespace), selector, objects.PodTemplates, upkeep[*corev1.PodTemplate]{})
+	createClaims, claimsErr := prune(ctx, dra.ResourceClaims(w.namespace), selector, objects.Claims, upkeep[*resourcev1.ResourceClaim]{})
+	createTemplates, templatesErr := prune(ctx, dra.ResourceClaimTemplates(w.namespace), selector, objects.Templates, upkeep[*resourcev1.ResourceClaimTemplate]{})
 	return []func(context.Context) error{createTemplates, createClaims, createPodTemplates, createPods, createRequest},
 		errors.Join(podsErr, podTemplatesErr, claimsErr, templatesErr)
+}
+
+// finishPlaceholder excludes the nodes that the pod does not exclude yet, and then shows it to the autoscaler.
+func (w *signalWriter) finishPlaceholder(ctx context.Context, pod *corev1.Pod, excluded scaleup.Exclusion) error {
+	pods := w.clients.Kube.CoreV1().Pods(w.namespace)
+	if amended := excluded.Amend(pod); amended != nil && !maps.Equal(amended.Annotations, pod.Annotations) {
+		patch, err := client.MergeFrom(pod).Data(amended)
+		if err != nil {
+			return err
+		}
+		if _, err := pods.Patch(ctx, pod.Name, types.MergePatchType, patch, metav1.PatchOptions{}); err != nil {
+			return err
+		}
+	}
+	if slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Reason == corev1.PodReasonUnschedulable }) {
+		return nil
+	}
+	_, err := pods.Patch(ctx, pod.Name, types.StrategicMergePatchType, unschedulable, metav1.PatchOptions{}, "status")
+	return err
+}
+
+// upkeep is for objects whose name does not say all about them. Either field may be nil.
+type upkeep[T any] struct {
+	// isOutdated reports whether an object of a wanted name has to be made anew.
+	isOutdated func(T) bool
+	// finish is passed every wanted object, once it exists.
+	finish func(context.Context, T) error
 }
 
 type resourceClient[T metav1.Object, List runtime.Object] interface {
@@ -224,10 +250,9 @@ type resourceClient[T metav1.Object, List runtime.Object] interface {
 	Delete(context.Context, string, metav1.DeleteOptions) error
 }
 
-// prune deletes the selected objects that are not wanted. It returns a function that
-// creates those that are missing and passes every wanted one to finish, if that is set.
+// prune deletes the selected objects that are not wanted. It returns a function that creates those that are missing.
 func prune[T metav1.Object, List runtime.Object](ctx context.Context, api resourceClient[T, List], selector metav1.ListOptions,
-	wanted []T, finish func(context.Context, T) error,
+	wanted []T, upkeep upkeep[T],
 ) (func(context.Context) error, error) {
 	list, err := api.List(ctx, selector)
 	if err != nil {
@@ -242,7 +267,11 @@ func prune[T metav1.Object, List runtime.Object](ctx context.Context, api resour
 	}
 	surplus := sets.KeySet(existing)
 	for _, obj := range wanted {
-		surplus.Delete(obj.GetName())
+		if current, exists := existing[obj.GetName()]; exists && upkeep.isOutdated != nil && upkeep.isOutdated(current) {
+			delete(existing, obj.GetName())
+		} else {
+			surplus.Delete(obj.GetName())
+		}
 	}
 
 	create := func(ctx context.Context) error {
@@ -251,10 +280,10 @@ func prune[T metav1.Object, List runtime.Object](ctx context.Context, api resour
 			if !exists {
 				current, err = api.Create(ctx, obj, metav1.CreateOptions{})
 			}
-			if err != nil || finish == nil {
+			if err != nil || upkeep.finish == nil {
 				return err
 			}
-			return finish(ctx, current)
+			return upkeep.finish(ctx, current)
 		})
 	}
 	return create, inParallel(ctx, slices.Collect(maps.Keys(surplus)), func(name string) error {

@@ -219,7 +219,7 @@ func (p *scaleUpPlanner) mirrorSignal(mirror *scaleup.Mirror, plan *scaleUpPlan,
 	case v1alpha1.ScaleUpNone:
 		return nil
 	case v1alpha1.ScaleUpPlaceholders:
-		signal.Excluded = p.cycle.pools.signals[signal.Key].Excluding(misleading, planned)
+		signal.Excluded = scaleup.Exclude(misleading, mirror.Autoscaler).After(p.cycle.pools.signals[signal.Key], planned)
 	case v1alpha1.ScaleUpProvisioningRequest:
 		// Unlike placeholders, a request is answered once, so it asks for only what is missing.
 		signal.Request = scaleup.NewRequest(p.queue.Spec.ScaleUp, plan.source.Pool, counts, nodeNames(misleading))
@@ -227,9 +227,8 @@ func (p *scaleUpPlanner) mirrorSignal(mirror *scaleup.Mirror, plan *scaleUpPlan,
 		for i, count := range countByPodSet(p.podSets, plan.assignments) {
 			counts[i] = max(0, counts[i]-count)
 		}
-		signal.Excluded = scaleup.Hostnames(slices.Concat(misleading, planned))
+		signal.Excluded = scaleup.Exclude(slices.Concat(misleading, planned), mirror.Autoscaler)
 	}
-	mirror.Excluded = signal.Excluded
 	for i, set := range p.podSets {
 		signal.Groups = append(signal.Groups, mirror.Group(set.Pod.Object(), p.needs[i], counts[i]))
 	}

@@ -71,7 +71,7 @@ func (s *poolState) noteUnanswered(signal *scaleup.Signal) {
 	// Launchers come first, and may fit on a node that there is.
 	group := signal.Groups[len(signal.Groups)-1]
 	group.Count = 1
-	s.probe = &scaleup.Signal{Key: scaleup.JobKey("probe"), Groups: []scaleup.Group{group}}
+	s.probe = &scaleup.Signal{Key: scaleup.JobKey("probe"), Groups: []scaleup.Group{group}, Excluded: signal.Excluded}
 }
 
 func (s *poolState) get(name string) *scaleup.Pool {

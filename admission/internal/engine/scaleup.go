@@ -323,9 +323,10 @@ func (p *scaleUpPlanner) provisioningRequest(at option, plan *scaleUpPlan) *scal
 		}
 	}
 	return &scaleup.Signal{
-		Key:     scaleup.JobKey(p.job.uid),
-		Pool:    pool.Name,
-		Groups:  []scaleup.Group{pool.NodeGroup(len(plan.added), at.domain, p.cycle.pools.startupKeys, scaleup.Hostnames(all))},
-		Request: scaleup.NewRequest(p.queue.Spec.ScaleUp, pool.Name, at.domain, len(inPlan), nodeNames(useless)),
+		Key:      scaleup.JobKey(p.job.uid),
+		Pool:     pool.Name,
+		Groups:   []scaleup.Group{pool.NodeGroup(len(plan.added), at.domain, p.cycle.pools.startupKeys)},
+		Excluded: scaleup.Exclude(all, pool.Autoscaler),
+		Request:  scaleup.NewRequest(p.queue.Spec.ScaleUp, pool.Name, at.domain, len(inPlan), nodeNames(useless)),
 	}
 }

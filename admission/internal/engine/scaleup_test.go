@@ -8,6 +8,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/api/resource"
 
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -234,6 +235,45 @@ func TestPlaceholdersStaySmallAndTheSameWhileOtherNodesComeAndGo(t *testing.T) {
 	w.join(gpuPool("other", 1), "elsewhere")
 	equal(t, "changes of the signal", w.signals-before, 0)
 	w.expectOrder(order{"h100": 31})
+}
+
+func TestPlaceholdersStayWhileNodesOfUnqueuedPodsComeAndGo(t *testing.T) {
+	for _, autoscaler := range []v1alpha1.Autoscaler{v1alpha1.ClusterAutoscaler, v1alpha1.Karpenter} {
+		t.Run(string(autoscaler), func(t *testing.T) {
+			pool := gpuPool("h100", 400)
+			w := newWorld(t, buyingFrom("h100"), declare(pool, func(spec *v1alpha1.GPUPoolSpec) { spec.Autoscaler = autoscaler }))
+			w.submit("train", 8, pods(2), withPod("/cpu", func(spec *corev1.PodSpec) {
+				spec.Containers[0].Resources.Requests = corev1.ResourceList{corev1.ResourceCPU: resource.MustParse("1")}
+			}))
+			stored := w.placeholders()[0]
+			var renewals int
+			follow := func() {
+				wanted := w.placeholders()[0]
+				amended := w.standing[scaleup.PoolKey("h100")].Excluded.Amend(stored)
+				if amended == nil || amended.Name != wanted.Name {
+					renewals++
+					amended = wanted
+				}
+				stored = amended
+			}
+			name := func(i int) string { return fmt.Sprint("serving-", i) }
+			for i := range 50 {
+				w.occupyAll(name(i))
+				w.join(pool, name(i))
+				if i > 0 {
+					w.loseNode(name(i - 1))
+				}
+				follow()
+				equal(t, "the node that the stored placeholder fits on", w.nodeFor(stored, nil), "")
+				w.expectOrder(order{"h100": 2})
+			}
+			equal(t, "renewals, which drop the names of nodes that have gone", renewals, 1)
+
+			w.unset(fixture.Pod("outsider-on-" + name(49)))
+			follow()
+			equal(t, "the node that the stored placeholder fits on", w.nodeFor(stored, nil), name(49))
+		})
+	}
 }
 
 func TestAJobShowsTheAutoscalersReasonAtOnce(t *testing.T) {

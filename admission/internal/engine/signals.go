@@ -101,7 +101,7 @@ func (c *cycle) poolSignal(pool *scaleup.Pool, binding sets.Set[string]) *scaleu
 			excluded = append(excluded, node)
 		}
 	}
-	signal.Excluded = c.pools.signals[signal.Key].Excluding(excluded, allowed)
+	signal.Excluded = scaleup.Exclude(excluded, pool.Autoscaler).After(c.pools.signals[signal.Key], allowed)
 
 	counts := map[scaleup.Domain]int{}
 	for _, domain := range held {
@@ -110,7 +110,7 @@ func (c *cycle) poolSignal(pool *scaleup.Pool, binding sets.Set[string]) *scaleu
 	for _, domain := range slices.SortedFunc(maps.Keys(counts), func(a, b scaleup.Domain) int {
 		return cmp.Or(cmp.Compare(a.Label, b.Label), cmp.Compare(a.Value, b.Value))
 	}) {
-		signal.Groups = append(signal.Groups, pool.NodeGroup(counts[domain], domain, c.pools.startupKeys, signal.Excluded))
+		signal.Groups = append(signal.Groups, pool.NodeGroup(counts[domain], domain, c.pools.startupKeys))
 	}
 	return signal
 }

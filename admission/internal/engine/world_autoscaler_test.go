@@ -93,9 +93,9 @@ func (w *world) autoscalerSays(pool, reason, message string) {
 	w.engine.SetAnswer(scaleup.PoolKey(pool), answer)
 }
 
-// occupyAll gives the node's GPUs to a pod from outside any queue.
+// occupyAll gives the node's GPUs and CPUs to a pod from outside any queue.
 func (w *world) occupyAll(node string) {
-	pod := fixture.Pod("outsider-on-"+node, fixture.Limit(fixture.GPUResource, "8"))
+	pod := fixture.Pod("outsider-on-"+node, fixture.Limit(fixture.GPUResource, "8"), fixture.Limit(corev1.ResourceCPU, "64"))
 	pod.Spec.NodeName = node
 	w.set(pod)
 }

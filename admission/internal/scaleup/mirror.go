@@ -27,9 +27,7 @@ type Mirror struct {
 	// Within, if set, are labels that new nodes must have.
 	Within map[string]string
 	// Outside are sets of labels, each of which rules a node out.
-	Outside []map[string]string
-	// Excluded are the hostnames of nodes that the autoscaler must not count on.
-	Excluded   []string
+	Outside    []map[string]string
 	Autoscaler v1alpha1.Autoscaler
 	// SameLabel, if set, keeps all placeholders under one value of it.
 	SameLabel string
@@ -62,7 +60,6 @@ func (m *Mirror) Group(pod *corev1.Pod, needs *placement.Needs, count int) Group
 	for _, ruledOut := range m.Outside {
 		requireOneOf(spec, anyLabelDiffers(ruledOut))
 	}
-	excludeNodes(spec, m.Excluded, m.Autoscaler)
 	if m.SameLabel != "" {
 		if spec.Affinity == nil {
 			spec.Affinity = &corev1.Affinity{}

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -19,8 +18,8 @@ const (
 )
 
 // NodeGroup returns count claimless placeholders that each need a node of the pool to
-// themselves. They fit on no node that runs a queued job, and on none with an excluded hostname.
-func (p *Pool) NodeGroup(count int, domain Domain, startupKeys, excluded []string) Group {
+// themselves. They fit on no node that runs a queued job.
+func (p *Pool) NodeGroup(count int, domain Domain, startupKeys []string) Group {
 	group := Group{Count: count, Repels: []string{wholeNodeTag}}
 	spec := &group.Spec
 	spec.NodeSelector = maps.Clone(p.Spec.NodeSelector)
@@ -40,7 +39,6 @@ func (p *Pool) NodeGroup(count int, domain Domain, startupKeys, excluded []strin
 		NamespaceSelector: &metav1.LabelSelector{},
 		TopologyKey:       corev1.LabelHostname,
 	})
-	excludeNodes(spec, excluded, p.Autoscaler)
 	return group
 }
 
@@ -126,38 +124,6 @@ func avoidPods(spec *corev1.PodSpec, term corev1.PodAffinityTerm) {
 	}
 	terms := &spec.Affinity.PodAntiAffinity.RequiredDuringSchedulingIgnoredDuringExecution
 	*terms = append(*terms, term)
-}
-
-// Hostnames returns those of the nodes, sorted.
-func Hostnames(nodes []*corev1.Node) []string {
-	hostnames := sets.New[string]()
-	for _, node := range nodes {
-		hostnames.Insert(node.Labels[corev1.LabelHostname])
-	}
-	return sets.List(hostnames.Delete(""))
-}
-
-// Excluding returns the hostnames for the signal's successor to exclude. They are the signal's own if those
-// will do, so that no placeholder is made anew when a node leaves. The signal may be nil.
-func (s *Signal) Excluding(excluded, allowed []*corev1.Node) []string {
-	hostnames := Hostnames(excluded)
-	if s != nil {
-		if before := sets.New(s.Excluded...); before.HasAll(hostnames...) && !before.HasAny(Hostnames(allowed)...) {
-			return s.Excluded
-		}
-	}
-	return hostnames
-}
-
-func excludeNodes(spec *corev1.PodSpec, hostnames []string, autoscaler v1alpha1.Autoscaler) {
-	switch term := hostnameTerm(corev1.NodeSelectorOpNotIn, hostnames); {
-	case len(hostnames) == 0:
-	case autoscaler == v1alpha1.Karpenter:
-		// Karpenter ignores a pod that requires this, and holds to a preference while it can buy a node.
-		prefer(spec, term)
-	default:
-		requireOneOf(spec, []corev1.NodeSelectorTerm{term})
-	}
 }
 
 func hostnameTerm(operator corev1.NodeSelectorOperator, hostnames []string) corev1.NodeSelectorTerm {

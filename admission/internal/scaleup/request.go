@@ -61,6 +61,7 @@ func (s *Signal) requestObjects() (Objects, []provisioningv1.PodSet) {
 		sets, podsPerSet := group.split()
 		for set := range sets {
 			spec := group.podSpec(s.Settings)
+			s.Excluded.addTo(&spec, 0)
 			for i, claim := range group.Claims {
 				name := s.addClaim(&objects, claim, cmp.Or(claim.Shared, fmt.Sprint(index, "/", set, "/", i)))
 				spec.ResourceClaims = append(spec.ResourceClaims, corev1.PodResourceClaim{Name: fmt.Sprintf("claim-%d", i), ResourceClaimName: &name})

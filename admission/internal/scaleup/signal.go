@@ -25,9 +25,8 @@ type Signal struct {
 	Pool   string
 	Groups []Group
 	// Request, if set, sends the groups as a ProvisioningRequest and not as pods.
-	Request *Request
-	// Excluded are the hostnames that the groups exclude.
-	Excluded []string
+	Request  *Request
+	Excluded Exclusion
 	Settings Settings
 }
 
@@ -124,7 +123,7 @@ func (s *Signal) addPods(objects *Objects, index int, hashes sets.Set[string]) {
 	for i := range group.Count {
 		pod := &corev1.Pod{ObjectMeta: s.meta(fmt.Sprintf("%s-%d", hash, i)), Spec: spec}
 		group.tag(pod.Labels)
-		objects.Pods = append(objects.Pods, pod)
+		objects.Pods = append(objects.Pods, s.Excluded.Amend(pod))
 	}
 }
 

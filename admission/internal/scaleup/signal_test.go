@@ -46,7 +46,7 @@ func newMirror() *Mirror {
 
 func TestPlaceholderNames(t *testing.T) {
 	p := NewPool(h100.GPUPool(), nil, nil, nil)
-	group := func(count int) Group { return p.NodeGroup(count, Domain{}, nil, nil) }
+	group := func(count int) Group { return p.NodeGroup(count, Domain{}, nil) }
 	if two, three := namesOf(podsOf(group(2))), namesOf(podsOf(group(3))); !three.IsSuperset(two) || three.Len() != 3 {
 		t.Errorf("growing a signal renames its placeholders: %v, then %v", two, three)
 	}
@@ -67,7 +67,8 @@ func TestWhereAPoolsPlaceholderFits(t *testing.T) {
 		return node
 	}
 	startup := fixture.StartupTaint.Key
-	pod := podsOf(NewPool(h100.GPUPool(), nil, nil, nil).NodeGroup(1, Domain{}, []string{startup}, []string{"busy"}))[0]
+	group := NewPool(h100.GPUPool(), nil, nil, nil).NodeGroup(1, Domain{}, []string{startup})
+	pod := (&Signal{Groups: []Group{group}, Excluded: Exclusion{Hostnames: []string{"busy"}}}).Objects().Pods[0]
 	for node, want := range map[*corev1.Node]bool{
 		node("ready"):             true,
 		node("starting", startup): true,
