@@ -14,7 +14,7 @@ func Snapshot(cluster genericclioptions.RESTClientGetter) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "snapshot",
 		Short: "Print the file that explain --cluster reads",
-		Long: `Print what decides whether a job fits: nodes, devices, claims, pods' requests, queues and pools.
+		Long: `Print what decides whether a job fits: nodes, devices, claims, pods' requests, queues, pools and the autoscaler's limits.
 It holds no Secrets, environment values, commands, images or device configuration.
 Names and labels are kept, since jobs select on them.`,
 		Example:           "  gpugate snapshot > cluster.yaml",
@@ -31,6 +31,11 @@ Names and labels are kept, since jobs select on them.`,
 		if err != nil {
 			return err
 		}
+		scalers, err := snapshot.TakeAutoscalers(cmd.Context(), live.Client)
+		if err != nil {
+			cmd.PrintErrln("Warning: the snapshot may lack the autoscaler's limits:", err)
+		}
+		objects = append(objects, scalers...)
 		write, out := snapshot.WriteYAML, bufio.NewWriter(cmd.OutOrStdout())
 		if *format == "json" {
 			write = snapshot.WriteJSON

@@ -34,22 +34,25 @@ type NodePool struct {
 	Limits                corev1.ResourceList
 }
 
+// storedNodePool has the fields that are read.
+type storedNodePool struct {
+	Spec struct {
+		Limits   corev1.ResourceList `json:"limits,omitempty"`
+		Template struct {
+			Metadata struct {
+				Labels map[string]string `json:"labels,omitempty"`
+			} `json:"metadata"`
+			Spec struct {
+				Requirements  []corev1.NodeSelectorRequirement `json:"requirements,omitempty"`
+				Taints        []corev1.Taint                   `json:"taints,omitempty"`
+				StartupTaints []corev1.Taint                   `json:"startupTaints,omitempty"`
+			} `json:"spec"`
+		} `json:"template"`
+	} `json:"spec"`
+}
+
 func parseNodePool(obj *unstructured.Unstructured) (*NodePool, error) {
-	var stored struct {
-		Spec struct {
-			Limits   corev1.ResourceList `json:"limits"`
-			Template struct {
-				Metadata struct {
-					Labels map[string]string `json:"labels"`
-				} `json:"metadata"`
-				Spec struct {
-					Requirements  []corev1.NodeSelectorRequirement `json:"requirements"`
-					Taints        []corev1.Taint                   `json:"taints"`
-					StartupTaints []corev1.Taint                   `json:"startupTaints"`
-				} `json:"spec"`
-			} `json:"template"`
-		} `json:"spec"`
-	}
+	var stored storedNodePool
 	err := runtime.DefaultUnstructuredConverter.FromUnstructured(obj.Object, &stored)
 	template := stored.Spec.Template
 	return &NodePool{

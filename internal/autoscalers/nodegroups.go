@@ -19,6 +19,8 @@ import (
 // StatusKey is the ConfigMap that Cluster Autoscaler writes after each scan.
 var StatusKey = types.NamespacedName{Namespace: metav1.NamespaceSystem, Name: "cluster-autoscaler-status"}
 
+const statusField = "status"
+
 // NodeGroup is one of Cluster Autoscaler's.
 type NodeGroup struct {
 	Name string
@@ -31,25 +33,28 @@ type NodeGroup struct {
 // NodeGroups are sorted by name.
 type NodeGroups []NodeGroup
 
+// storedStatus has the fields that are read.
+type storedStatus struct {
+	NodeGroups []struct {
+		Name   string `json:"name"`
+		Health struct {
+			Target int `json:"cloudProviderTarget"`
+			Max    int `json:"maxSize"`
+		} `json:"health"`
+		ScaleUp struct {
+			Status  string `json:"status"`
+			Backoff struct {
+				Code    string `json:"errorCode,omitempty"`
+				Message string `json:"errorMessage,omitempty"`
+			} `json:"backoffInfo,omitzero"`
+		} `json:"scaleUp"`
+	} `json:"nodeGroups"`
+}
+
 // parseStatus returns nil for the plain text that versions before 1.30 wrote.
 func parseStatus(configMap *corev1.ConfigMap) NodeGroups {
-	var status struct {
-		NodeGroups []struct {
-			Name   string `json:"name"`
-			Health struct {
-				Target int `json:"cloudProviderTarget"`
-				Max    int `json:"maxSize"`
-			} `json:"health"`
-			ScaleUp struct {
-				Status  string `json:"status"`
-				Backoff struct {
-					Code    string `json:"errorCode"`
-					Message string `json:"errorMessage"`
-				} `json:"backoffInfo"`
-			} `json:"scaleUp"`
-		} `json:"nodeGroups"`
-	}
-	if yaml.Unmarshal([]byte(configMap.Data["status"]), &status) != nil {
+	var status storedStatus
+	if yaml.Unmarshal([]byte(configMap.Data[statusField]), &status) != nil {
 		return nil
 	}
 	var groups NodeGroups

@@ -1,6 +1,7 @@
 package autoscalers
 
 import (
+	"cmp"
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
@@ -11,11 +12,13 @@ import (
 )
 
 // List returns the objects that Update takes, of whichever autoscalers are installed.
+// Beside an error, it returns those that it could read.
 func List(ctx context.Context, reader client.Reader) ([]runtime.Object, error) {
 	var nodePools unstructured.UnstructuredList
 	nodePools.SetGroupVersionKind(NodePoolKind.GroupVersion().WithKind("NodePoolList"))
-	if err := reader.List(ctx, &nodePools); err != nil && !meta.IsNoMatchError(err) {
-		return nil, err
+	listErr := reader.List(ctx, &nodePools)
+	if meta.IsNoMatchError(listErr) {
+		listErr = nil
 	}
 	var objects []runtime.Object
 	for i := range nodePools.Items {
@@ -23,9 +26,9 @@ func List(ctx context.Context, reader client.Reader) ([]runtime.Object, error) {
 	}
 	var status corev1.ConfigMap
 	if err := reader.Get(ctx, StatusKey, &status); err != nil {
-		return objects, client.IgnoreNotFound(err)
+		return objects, cmp.Or(listErr, client.IgnoreNotFound(err))
 	}
-	return append(objects, &status), nil
+	return append(objects, &status), listErr
 }
 
 // Read updates the state from a cluster.

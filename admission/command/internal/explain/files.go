@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -13,6 +14,7 @@ import (
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/kueue"
 	"github.com/gpugate/gpugate/admission/internal/objectfile"
+	"github.com/gpugate/gpugate/internal/autoscalers"
 )
 
 const mostWarnings = 10
@@ -45,6 +47,13 @@ func (q *Question) read(paths []string, namespace string, reader *jobs.Reader) (
 				complete(decoded.Object.(metav1.Object), decoded.Kind.Kind, decoded.Kind.Namespaced, namespace)
 				f.objects = append(f.objects, decoded.Object)
 			}
+			scaler, err := autoscalersObject(object)
+			if err != nil {
+				return nil, err
+			}
+			if scaler != nil {
+				f.objects = append(f.objects, scaler)
+			}
 			if object.GVK.GroupKind() == computeDomain {
 				template, err := channelTemplate(object, namespace)
 				if err != nil {
@@ -68,6 +77,21 @@ func (q *Question) read(paths []string, namespace string, reader *jobs.Reader) (
 		fmt.Fprintln(q.Warnings, "Warning:", warning)
 	}
 	return &f, nil
+}
+
+// autoscalersObject returns a NodePool or Cluster Autoscaler's status, and nil for any other object.
+// These are not among objectfile.Kinds, since a replay has an autoscaler of its own.
+func autoscalersObject(object objectfile.Object) (runtime.Object, error) {
+	switch {
+	case object.GVK == autoscalers.NodePoolKind:
+		return object.Unstructured()
+	case object.GVK == corev1.SchemeGroupVersion.WithKind("ConfigMap") && object.Name == autoscalers.StatusKey.Name:
+		status := &corev1.ConfigMap{}
+		_, err := object.Into(status)
+		return status, err
+	default:
+		return nil, nil
+	}
 }
 
 // complete fills in what the API server would.

@@ -5,6 +5,7 @@ package snapshot
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 
@@ -21,6 +22,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/gpugate/gpugate/admission/internal/objectfile"
+	"github.com/gpugate/gpugate/internal/autoscalers"
 )
 
 // annotationVersion is on the Namespace kube-system of a snapshot. It tells
@@ -61,6 +63,22 @@ func Take(ctx context.Context, c client.Client, server discovery.ServerVersionIn
 		objects = append(objects, listed...)
 	}
 	return objects, nil
+}
+
+// TakeAutoscalers reads Karpenter's NodePools and Cluster Autoscaler's status. Beside an
+// error, it returns what it could read.
+func TakeAutoscalers(ctx context.Context, c client.Client) ([]runtime.Object, error) {
+	listed, err := autoscalers.List(ctx, c)
+	errs := []error{err}
+	var objects []runtime.Object
+	for _, object := range listed {
+		if redacted, err := autoscalers.Redact(object); err != nil {
+			errs = append(errs, err)
+		} else {
+			objects = append(objects, redacted)
+		}
+	}
+	return objects, errors.Join(errs...)
 }
 
 // Version returns the Kubernetes version that Take recorded, or "".
