@@ -74,8 +74,13 @@ func (s *state) book(job *jobState, charge *quota.Charge, leaving bool) {
 	// A queue that uses more may become a borrower, or lose its place to another queue's job.
 	s.trigger.wakeIf(shrank || grew && len(s.tree.Queues()) > 1 && (s.hadHolders || s.tree.HasReclaim()))
 	job.charge = charge
+	leavingChanged := include(s.jobs.leaving, job, leaving)
 	// Only a preemptor counts on jobs that are leaving.
-	s.trigger.wakeIf(include(s.jobs.leaving, job, leaving) && s.tree.HasPreemption())
+	s.trigger.wakeIf(leavingChanged && s.tree.HasPreemption())
+	endlessChanged := include(s.jobs.endless, job, job.isAdmitted() && job.object != nil && job.object.Endless)
+	if grew || shrank || leavingChanged || endlessChanged {
+		s.jobs.turnover++
+	}
 	include(s.jobs.offered, job, job.isOffered())
 	include(s.jobs.limited, job, !job.endsBy().IsZero())
 	// The queue of a job cannot change while it is admitted, but may as soon as it is not.

@@ -14,10 +14,15 @@ import (
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
-// commit carries out an outcome.
+// commit carries out a new outcome.
 func (c *cycle) commit(r *request, o *outcome) {
-	job := r.job
 	logOutcome(klog.FromContext(c.ctx), r, o)
+	c.carryOut(r, o)
+}
+
+func (c *cycle) carryOut(r *request, o *outcome) {
+	job := r.job
+	defer c.requeueIfMoved(job)
 	c.trigger.wakeAt(o.retryAt)
 	c.trigger.mindsHost = c.trigger.mindsHost || o.mindsHost
 	c.askForDryRuns(r, o)
@@ -53,6 +58,12 @@ func (c *cycle) commit(r *request, o *outcome) {
 	}
 }
 
+func (c *cycle) requeueIfMoved(job *jobState) {
+	if c.standingOf(job) != job.standing {
+		c.jobs.resync(job)
+	}
+}
+
 // noteEffects records what the outcome keeps from other jobs.
 func (c *cycle) noteEffects(r *request, o *outcome) {
 	job := r.job
@@ -81,11 +92,15 @@ func (c *cycle) noteEffects(r *request, o *outcome) {
 	}
 	if next.holds || next.scalesUp || next.reserves || o.action == admit {
 		clear(c.misfits)
+		clear(c.descriptions)
 		c.bounds = nil
 	}
 	if next.holds || next.scalesUp || o.action == admit {
 		c.deadlines = nil
 		c.drained = nil
+	}
+	if next.scalesUp || o.action == admit {
+		c.soon = nil
 	}
 
 	var placeholders int
@@ -165,6 +180,10 @@ func (c *cycle) evictVictims(r *request, o *outcome) {
 func (c *cycle) hold(job *jobState, assignments []placement.Assignment, charge *quota.Charge) {
 	c.present.hold(job.uid, assignments, charge)
 	c.future.hold(job.uid, assignments, charge)
+	if c.soon != nil && !c.jobs.leaving.Has(job) {
+		// Its ledger follows the present one.
+		c.soon.view.Hold(job.uid, assignments)
+	}
 	if charge != nil {
 		c.heldQuota = append(c.heldQuota, heldQuota{job.uid, charge})
 	}
@@ -187,8 +206,13 @@ func (c *cycle) keepNomination(r *request) {
 			c.growth.signals[key] = signal
 		}
 	}
-	if strict := r.queue.Spec.Policy == v1alpha1.PolicyBlock || r.queue.Spec.WaitForPodsScheduled; strict && !r.job.isAdmitted() && r.job.evaluation() != evaluateOnly {
-		c.progressOf(r.queue.Name).paused = true
+	c.pauseIfStrict(r.job)
+}
+
+func (c *cycle) pauseIfStrict(job *jobState) {
+	queue := c.tree.Queue(job.ticket.Queue())
+	if strict := queue.Spec.Policy == v1alpha1.PolicyBlock || queue.Spec.WaitForPodsScheduled; strict && !job.isAdmitted() && job.evaluation() != evaluateOnly {
+		c.progressOf(queue.Name).paused = true
 	}
 }
 

@@ -24,6 +24,7 @@ type cycle struct {
 	deadlines *deadlines
 	drained   *capacity
 	bounds    *bounds
+	soon      *soonCapacity
 	// isForecast is true for a cycle that has yet to come, in which nothing is bought or evicted.
 	isForecast bool
 	// promised are the pods of the jobs that are about to start, which ResourceQuotas must have room for.
@@ -31,8 +32,11 @@ type cycle struct {
 	// holders counts the jobs that something is kept for.
 	holders int
 	queues  map[string]*queueProgress
-	// misfits remembers searches that like jobs of other queues would only repeat.
-	misfits map[searchKey]*placement.Result
+	// misfits and descriptions remember searches that like jobs of other queues would only repeat.
+	misfits      map[searchKey]*placement.Result
+	descriptions map[descriptionKey]string
+	// mayLeaveOut is true while sleeping classes may be left out of the round.
+	mayLeaveOut bool
 	// refreshMessages is true when messages are brought up to date, and not only reasons.
 	refreshMessages bool
 	// recheckMessages is true when those of all sleeping classes count as stale.
@@ -52,6 +56,8 @@ type queueProgress struct {
 	hasReservation bool
 }
 
+func (p *queueProgress) isClosed() bool { return p.blocked != nil || p.paused }
+
 // cycleMode is a mode that has state of its own for each cycle.
 type cycleMode interface{ beginCycle(*cycle) }
 
@@ -67,31 +73,45 @@ func newCycle(ctx context.Context, s *state) *cycle {
 		queues:          map[string]*queueProgress{},
 		promised:        map[*jobState][]placement.Assignment{},
 		misfits:         map[searchKey]*placement.Result{},
+		descriptions:    map[descriptionKey]string{},
 		refreshMessages: !s.now.Before(s.trigger.messagesAt),
 	}
 }
 
 func (c *cycle) run(modes ...cycleMode) {
 	c.trigger.begin()
-	events, classes := c.trigger.events, c.pending.Classes()
-	c.classes = classes
+	c.classes = c.pending.Classes()
 	if c.refreshMessages {
 		c.beginMessages()
 	}
 	for _, mode := range modes {
 		mode.beginCycle(c)
 	}
-	if classes > 0 {
+	if c.classes > 0 {
 		c.assumeBootingNodes()
 	}
-	for round := c.newRound(); !round.Done(); {
+	c.mayLeaveOut = c.classes > fewClasses
+	for round, events := c.newRound(), c.trigger.events; !round.Done(); {
 		round.Advance(c.takeTurn(round))
+		// What a turn has freed may help a class that was left out.
+		if c.mayLeaveOut && c.trigger.events != events {
+			c.mayLeaveOut = false
+			round.Restore()
+		}
 	}
 
-	if c.budget.endCycle(events) || c.growth.shares.areUnsettled() {
+	goesOn, again := c.budget.endCycle(c.trigger.cycles)
+	if goesOn && c.refreshMessages {
+		// The rest of the pass has its messages refreshed too.
+		c.trigger.messagesAt = c.now
+	}
+	if goesOn || again {
+		c.trigger.goOn()
+	}
+	if c.growth.shares.areUnsettled() {
 		c.trigger.runCycle()
 	}
-	c.out.Signals = c.publishSignals(classes > 0)
+	c.out.Signals = c.publishSignals(c.classes > 0)
 	c.out.Changed = true
 	c.hadHolders = c.holders > 0
 	if c.refreshMessages {
@@ -103,25 +123,42 @@ func (c *cycle) run(modes ...cycleMode) {
 // settles the rest of its class too.
 func (c *cycle) takeTurn(round *round) (forClass bool) {
 	job, class := round.Head()
-	switch {
-	case job.phase() == revoking:
+	if job.phase() == revoking {
 		// A preemption earlier in this cycle has evicted a job that was growing.
 		return false
-	case c.sleepsOn(job, class.State.sleep):
-		c.renewReservation(class.State.sleep)
-		c.letSleep(round, class.State.sleep)
-		return true
-	case c.budget.isSpent(tenantOf(job)) && !job.isNominated():
-		c.budget.cut.Insert(tenantOf(job))
-		c.keepNomination(c.requestOf(job))
-		return true
-	default:
-		return c.decide(round)
 	}
+	s, take := class.State.sleep, c.decide
+	switch isAsleep := c.isAsleep(job, s); {
+	case isAsleep && c.isDueForMessage(s):
+		c.refreshed++
+		return c.decideUncharged(round)
+	case isAsleep && !c.mayReserve(s):
+		c.letSleep(round, s)
+		return true
+	case isAsleep:
+		take = c.renewReservation
+	case c.progressOf(job.ticket.Queue()).isClosed():
+		return c.decideUncharged(round)
+	}
+	if passed, forClass := c.passOver(job); passed {
+		return forClass
+	}
+	t, before := &turn{}, c.observed.cluster.Steps()
+	o := take(round, t)
+	c.endTurn(job, o, t, stepsPerTurn+c.observed.cluster.Steps()-before)
+	return o.forClass
+}
+
+// decideUncharged is for a turn that needs no budget: only so many messages are refreshed in
+// a cycle, and a job in a closed queue takes no search.
+func (c *cycle) decideUncharged(round *round) (forClass bool) {
+	job, _ := round.Head()
+	job.lastTurn = nil
+	return c.decide(round, &turn{}).forClass
 }
 
 // decide plans the job at the head of the round, and commits the outcome.
-func (c *cycle) decide(round *round) (forClass bool) {
+func (c *cycle) decide(round *round, t *turn) *outcome {
 	job, class := round.Head()
 	r := c.requestOf(job)
 	o := c.plan(r)
@@ -129,31 +166,28 @@ func (c *cycle) decide(round *round) (forClass bool) {
 		c.commit(r, o)
 		o = c.plan(r)
 	}
+	o = c.holdBack(job, o, t)
 	c.letBackfill(round, r, o)
 
 	// Messages describe the cluster as the plan saw it, so they go before the commit.
-	staleMessage := !c.tell(job, &class.State, o)
+	t.staleMessage = !c.tell(job, &class.State, o)
 	if o.forClass && !c.tellClass(round, o, false) {
-		staleMessage = true
+		t.staleMessage = true
 	}
 	c.commit(r, o)
 
-	if staleMessage {
+	if t.staleMessage {
 		c.trigger.wakeAt(c.trigger.messagesAt)
 	}
 	class.State.sleep = nil
 	if o.repeats {
 		class.State.sleep = &sleep{
-			job: job, outcome: o.summary(c.sharedMessage(job)), wanted: r.likely(fewestPods),
-			since: c.trigger.events, shapes: r.shapes, answers: countAnswers(r.shapes), staleMessage: staleMessage,
+			job: job, queue: r.queue.Name, outcome: o.summary(c.sharedMessage(job)), wanted: r.likely(fewestPods),
+			since: c.trigger.events, shapes: r.shapes, answers: countAnswers(r.shapes), staleMessage: t.staleMessage,
 			starves: o.starves && o.action == noFit, reservedAt: c.trigger.events, plannedAt: c.now, shortage: shortageOf(round, r, o),
 		}
-		c.budget.spent[tenantOf(job)] += o.steps
 	}
-	if c.standingOf(job) != job.standing {
-		c.jobs.resync(job)
-	}
-	return o.forClass
+	return o
 }
 
 func (c *cycle) progressOf(queue string) *queueProgress {

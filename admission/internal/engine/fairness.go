@@ -1,55 +1,11 @@
 package engine
 
-import (
-	"maps"
-
-	"k8s.io/apimachinery/pkg/util/sets"
-)
-
-// stepsPerTenant is the search effort that one tenant's refused jobs may take in one
-// cycle. A step is roughly a microsecond.
-const stepsPerTenant = 100_000
+import "maps"
 
 // tenant is whom the engine's own resources are shared between.
 type tenant struct{ queue, namespace string }
 
 func tenantOf(job *jobState) tenant { return tenant{job.ticket.Queue(), job.namespace} }
-
-// searchBudget keeps jobs that are costly to refuse from delaying other tenants. A tenant
-// that runs out is passed over until the next cycle, which goes on where this one stopped.
-type searchBudget struct {
-	spent map[tenant]int
-	// began has the tenants that were cut short, and the count of events when their pass began.
-	began map[tenant]uint64
-	cut   sets.Set[tenant]
-}
-
-func newSearchBudget() *searchBudget {
-	return &searchBudget{spent: map[tenant]int{}, began: map[tenant]uint64{}, cut: sets.New[tenant]()}
-}
-
-func (b *searchBudget) isSpent(t tenant) bool { return b.spent[t] >= stepsPerTenant }
-
-// hasHadTurn reports whether a class was planned in a pass that is not over. However much
-// happens meanwhile, the classes behind it go first.
-func (b *searchBudget) hasHadTurn(t tenant, s *sleep) bool {
-	began, unfinished := b.began[t]
-	return unfinished && s.since >= began
-}
-
-// endCycle reports whether another cycle is needed, to go on with a pass or to begin the next.
-func (b *searchBudget) endCycle(eventsAtStart uint64) (again bool) {
-	again = len(b.cut)+len(b.began) > 0
-	maps.DeleteFunc(b.began, func(t tenant, _ uint64) bool { return !b.cut.Has(t) })
-	for t := range b.cut {
-		if _, unfinished := b.began[t]; !unfinished {
-			b.began[t] = eventsAtStart
-		}
-	}
-	clear(b.cut)
-	clear(b.spent)
-	return again
-}
 
 // placeholderShares divides the cap on placeholders. A tenant may have all that the others
 // do not want, and is owed an equal share.

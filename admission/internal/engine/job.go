@@ -62,6 +62,8 @@ type jobState struct {
 	effects   effects
 	drained   *drainedFit
 	keptNodes sets.Set[string]
+	// lastTurn is nil until the job has been planned as it is now.
+	lastTurn *turn
 	// panicked says why the job's object, as it is now, could not be planned.
 	panicked string
 

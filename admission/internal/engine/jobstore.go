@@ -24,8 +24,10 @@ type jobStore struct {
 	// unbound jobs are admitted, and have pods to bind. The capacity of leaving jobs is about
 	// to be free. offered jobs hold quota for a worker that has not admitted them.
 	unbound, leaving, offered sets.Set[*jobState]
-	// limited jobs are admitted, and have a time limit.
-	limited sets.Set[*jobState]
+	// limited jobs are admitted, and have a time limit. endless ones are, and cannot be expected to end.
+	limited, endless sets.Set[*jobState]
+	// turnover counts the changes to which jobs hold what, and where.
+	turnover uint64
 
 	unsynced sets.Set[*jobState]
 	timers   timers
@@ -42,6 +44,7 @@ func newJobStore() *jobStore {
 		leaving:  sets.New[*jobState](),
 		offered:  sets.New[*jobState](),
 		limited:  sets.New[*jobState](),
+		endless:  sets.New[*jobState](),
 		unsynced: sets.New[*jobState](),
 	}
 }
@@ -151,6 +154,7 @@ func (s *jobStore) setNodes(job *jobState, nodes []string) {
 		index(s.byNode, node, job, true)
 	}
 	job.nodes = nodes
+	s.turnover++
 }
 
 // index adds a job under a key or removes it, and reports whether that is a change.

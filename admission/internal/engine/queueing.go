@@ -96,6 +96,7 @@ func (s *state) enqueue(job *jobState, modeKey string) {
 		s.trigger.wakeIf(job.effects != effects{})
 	}
 	job.drained = nil
+	job.lastTurn = nil
 	job.limit = limit
 	class := &s.pending.Put(job, at).State
 	// The job may have been planned with another rank, or end before reserved nodes are needed.
@@ -134,6 +135,7 @@ func (s *state) dequeue(job *jobState) {
 	}
 	s.setEffects(job, effects{})
 	job.drained = nil
+	job.lastTurn = nil
 	if job.ticket != nil {
 		job.ticket.SetReservation(false, nil)
 		job.ticket.SetPreempting(false)

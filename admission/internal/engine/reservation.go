@@ -2,7 +2,6 @@ package engine
 
 import (
 	"cmp"
-	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,26 +48,24 @@ func (r *reservation) podSets() []v1alpha1.PodSetAdmission {
 type drainedFit struct {
 	fits        bool
 	assignments []placement.Assignment
-	// layout and answers are the trigger's and the shapes' when it was worked out.
-	layout  uint64
-	answers int
-	// behindHolder is true if something was kept for another job then.
-	behindHolder bool
+	// These counts are the trigger's, the job store's, the shapes' and the cycle's when it was worked out.
+	layout, turnover uint64
+	answers, holders int
 }
 
 func (s *state) starvesAt(job *jobState, queue *quota.Queue) time.Time {
 	return job.ticket.WaitingSince().Add(s.histories.reserveAfter(queue))
 }
 
-func (c *cycle) hasRoomToReserve(queue *quota.Queue) bool {
-	return len(c.reservations) < maxReservations && !c.progressOf(queue.Name).hasReservation
+func (c *cycle) hasRoomToReserve(queue string) bool {
+	return len(c.reservations) < maxReservations && !c.progressOf(queue).hasReservation
 }
 
 // planReservation returns a reservation for the first job of a queue that lacks capacity: at once
 // if limits say when it will have that, and otherwise once it starves. It may return nil.
 func (p *planner) planReservation(o *outcome) *reservation {
 	c := p.cycle
-	if !o.starves || p.job.isAdmitted() || !c.hasRoomToReserve(p.queue) {
+	if !o.starves || p.job.isAdmitted() || !c.hasRoomToReserve(p.queue.Name) {
 		return nil
 	}
 	r := p.reserveByDeadlines()
@@ -100,17 +97,11 @@ func (p *planner) reserveDrained(drained *drainedFit, lacksOnlyQuota bool) *rese
 		r.openEnded = true
 		return r
 	}
-	blockers := sets.New[*jobState]()
-	for _, assignment := range r.assignments {
-		maps.Copy(blockers, c.jobs.byNode[assignment.Node])
-	}
 	var freed []*quota.Charge
-	for job := range blockers {
-		if c.willEnd(job) {
-			freed = append(freed, job.charge)
-			r.freeAt = latest(r.freeAt, job.endsBy())
-			r.openEnded = r.openEnded || job.isAdmitted() && job.endsBy().IsZero()
-		}
+	for job := range c.endingOn(r.assignments) {
+		freed = append(freed, job.charge)
+		r.freeAt = latest(r.freeAt, job.endsBy())
+		r.openEnded = r.openEnded || job.isAdmitted() && job.endsBy().IsZero()
 	}
 	r.quota = quota.Lacking(r.wanted, freed)
 	return r
@@ -118,6 +109,17 @@ func (p *planner) reserveDrained(drained *drainedFit, lacksOnlyQuota bool) *rese
 
 func (s *state) willEnd(job *jobState) bool {
 	return s.jobs.leaving.Has(job) || job.isAdmitted() && !job.object.Endless
+}
+
+// endingOn returns the jobs on the assignments' nodes that can be expected to end.
+func (s *state) endingOn(assignments []placement.Assignment) sets.Set[*jobState] {
+	ending := sets.New[*jobState]()
+	for _, assignment := range assignments {
+		for job := range s.jobs.byNode[assignment.Node] {
+			include(ending, job, s.willEnd(job))
+		}
+	}
+	return ending
 }
 
 // drainedCapacity lacks every job that can be expected to end.
@@ -129,15 +131,16 @@ func (c *cycle) drainedCapacity() capacity {
 		job := c.jobs.byUID[owner]
 		return job != nil && c.willEnd(job)
 	})
-	c.drained = &capacity{view, quota.NewLedger()}
-	for _, jobs := range c.jobs.admitted {
-		for job := range jobs {
-			if !c.willEnd(job) {
-				c.drained.ledger.Add(job.charge)
-			}
-		}
-	}
+	c.drained = &capacity{view, c.drainedLedger()}
 	return *c.drained
+}
+
+func (s *state) drainedLedger() *quota.Ledger {
+	ledger := quota.NewLedger()
+	for job := range s.jobs.endless {
+		ledger.Add(job.charge)
+	}
+	return ledger
 }
 
 // keptFirst ranks the nodes of a fit before others. The fit may be nil.
@@ -147,14 +150,22 @@ func (d *drainedFit) keptFirst() func(*corev1.Node) int {
 }
 
 // fitDrained takes the nodes that are ready for a pod now, and then those with the fewest jobs. It
-// goes by the last answer for as long as that has the former, and the drained cluster is the same.
+// goes by the last answer for as long as that has the former, and the drained cluster or its jobs are the same.
 func (p *planner) fitDrained(ready sets.Set[string]) *drainedFit {
 	c := p.cycle
 	last := cmp.Or(p.job.drained, &drainedFit{})
 	kept := nodesOf(last.assignments)
-	d := &drainedFit{layout: c.trigger.layout, answers: countAnswers(p.shapes), behindHolder: c.holders > 0}
-	if last.layout == d.layout && last.answers == d.answers && !last.behindHolder && !d.behindHolder && (!last.fits || kept.IsSuperset(ready)) {
+	d := &drainedFit{layout: c.trigger.layout, turnover: c.jobs.turnover, answers: countAnswers(p.shapes), holders: c.holders}
+	isAsGood := last.answers == d.answers && last.holders == d.holders && (!last.fits || kept.IsSuperset(ready))
+	if isAsGood && last.layout == d.layout && d.holders == 0 {
 		return last
+	}
+	if isAsGood && last.turnover == d.turnover && last.fits {
+		d.assignments = p.fitAgain(last)
+		d.fits = d.assignments != nil
+		if d.fits {
+			return d
+		}
 	}
 	s := search{capacity: c.drainedCapacity(), knownValid: true}
 	s.rank = func(node *corev1.Node) int {
@@ -164,6 +175,20 @@ func (p *planner) fitDrained(ready sets.Set[string]) *drainedFit {
 	d.assignments = assignments
 	d.fits = misfit == nil
 	return d
+}
+
+// fitAgain returns as many assignments on the same nodes, or nil. It drains only those nodes, which is quick.
+func (p *planner) fitAgain(last *drainedFit) []placement.Assignment {
+	c, gone := p.cycle, sets.New[types.UID]()
+	for job := range c.endingOn(last.assignments) {
+		gone.Insert(job.uid)
+	}
+	s := search{capacity: capacity{c.present.view.Without(gone.Has), c.drainedLedger()}, rank: last.keptFirst(), knownValid: true}
+	assignments, _ := p.fit(s, p.scopes())
+	if len(assignments) != len(last.assignments) || !nodesOf(assignments).Equal(nodesOf(last.assignments)) {
+		return nil
+	}
+	return assignments
 }
 
 func rankFirst(names sets.Set[string], node *corev1.Node) int {

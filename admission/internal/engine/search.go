@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -165,8 +166,24 @@ func (p *planner) fit(s search, scopes []scope) ([]placement.Assignment, *fitErr
 	case result.OverLimit != "":
 		return nil, p.overQuota(p.queue.ByLimit(result.OverLimit), s.ledger)
 	default:
-		return nil, &fitError{reason: v1alpha1.ReasonNoFit, message: func() string { return p.describeMisfit(s, scopes, result) }}
+		return nil, &fitError{reason: v1alpha1.ReasonNoFit, message: func() string { return p.describeOnce(s, scopes, result) }}
 	}
+}
+
+// descriptionKey is equal for jobs that share a search's result, and may go on the same nodes.
+type descriptionKey struct {
+	result *placement.Result
+	pools  string
+	scopes int
+}
+
+// describeOnce shares a description, which takes a look at every node, when many classes wait.
+func (p *planner) describeOnce(s search, scopes []scope, result *placement.Result) string {
+	key, known := descriptionKey{result, strings.Join(p.queue.Spec.Pools, ","), len(scopes)}, p.cycle.descriptions
+	if known[key] == "" || p.cycle.classes <= fewClasses {
+		known[key] = p.describeMisfit(s, scopes, result)
+	}
+	return known[key]
 }
 
 // avoidNodes looks for a plan as large that needs none of the nodes that the job tries last.

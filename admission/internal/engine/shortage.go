@@ -19,6 +19,7 @@ const fewClasses = 32
 type shortage struct {
 	request *request
 	least   *quota.Charge
+	victims victimsKey
 	// ofQuota is false if the class had quota, and lacked nodes.
 	ofQuota bool
 	// poolRefused is true if only a pool with room could give it new ones.
@@ -31,7 +32,10 @@ func shortageOf(round *round, r *request, o *outcome) *shortage {
 	if o.action != noFit || o.misfit == nil || o.misfit.isFinal() || o.misfit.overQuota != o.misfit.beyondQuota {
 		return nil
 	}
-	return &shortage{request: r, least: r.least(), ofQuota: o.misfit.beyondQuota, poolRefused: o.misfit.poolRefused, hasLimits: shortestLimit(round, r) > 0}
+	return &shortage{
+		request: r, least: r.least(), victims: victimsKey{r.queue, r.job.ticket.Priority()},
+		ofQuota: o.misfit.beyondQuota, poolRefused: o.misfit.poolRefused, hasLimits: shortestLimit(round, r) > 0,
+	}
 }
 
 // bounds are the most that the jobs of a cycle could get, until it next gives something away.
@@ -44,7 +48,7 @@ type bounds struct {
 }
 
 type victimsKey struct {
-	queue    string
+	queue    *quota.Queue
 	priority int32
 }
 
@@ -63,10 +67,10 @@ func (s *shortage) persists(c *cycle) bool {
 	}
 	guarantor := r.queue.Guarantor()
 	isWithin := guarantor != nil && c.ledger.Within(guarantor, s.least)
-	if guarantor != nil && r.queue.Spec.Preemption.Reclaim && (isWithin || len(c.victimsOf(r).charges) > 0) {
+	if guarantor != nil && r.queue.Spec.Preemption.Reclaim && (isWithin || len(c.victimsOf(s.victims).charges) > 0) {
 		return false
 	}
-	most, victims := c.mostCapacity(guarantor != nil || s.hasLimits), c.victimsOf(r)
+	most, victims := c.mostCapacity(guarantor != nil || s.hasLimits), c.victimsOf(s.victims)
 	if s.ofQuota {
 		ledger := most.ledger.Fork()
 		for _, charge := range victims.charges {
@@ -106,10 +110,7 @@ func (c *cycle) currentBounds() *bounds {
 func (c *cycle) mostCapacity(withReserved bool) capacity {
 	known := c.currentBounds().capacity
 	if _, ok := known[withReserved]; !ok {
-		most := c.present
-		if len(c.jobs.leaving) > 0 || c.observed.cluster.HasAbandonedClaims() {
-			most = most.without(c.jobs.leaving.UnsortedList())
-		}
+		most := c.soonCapacity()
 		if withReserved {
 			most.ledger = most.ledger.Fork()
 			most.view = most.view.Without(func(owner types.UID) bool {
@@ -124,22 +125,40 @@ func (c *cycle) mostCapacity(withReserved bool) capacity {
 	return known[withReserved]
 }
 
+// soonCapacity is the present one without the jobs that are leaving.
+type soonCapacity struct {
+	capacity
+	// leaving counts those jobs. In a cycle they only become more.
+	leaving int
+}
+
+func (c *cycle) soonCapacity() capacity {
+	leaving := c.jobs.leaving
+	if len(leaving) == 0 && !c.observed.cluster.HasAbandonedClaims() {
+		return c.present
+	}
+	if c.soon == nil || c.soon.leaving != len(leaving) {
+		c.soon = &soonCapacity{c.present.without(leaving.UnsortedList()), len(leaving)}
+	}
+	return c.soon.capacity
+}
+
 // withoutLeaving spares the jobs of a cycle from each working out the same.
 func (c *cycle) withoutLeaving(from capacity, leaving []*jobState) capacity {
 	if from == c.present && len(leaving) == len(c.jobs.leaving) {
-		return c.mostCapacity(false)
+		return c.soonCapacity()
 	}
 	return from.without(leaving)
 }
 
-func (c *cycle) victimsOf(r *request) *victims {
-	key, known := victimsKey{r.queue.Name, r.job.ticket.Priority()}, c.currentBounds().victims
-	if known[key] != nil {
-		return known[key]
+func (c *cycle) victimsOf(key victimsKey) *victims {
+	known := c.currentBounds().victims
+	if v := known[key]; v != nil {
+		return v
 	}
 	v := &victims{devicesByNode: map[string]int{}}
-	for job := range c.jobs.admitted[key.queue] {
-		if !r.queue.Spec.Preemption.WithinQueue || job.ticket.Priority() >= key.priority {
+	for job := range c.jobs.admitted[key.queue.Name] {
+		if !key.queue.Spec.Preemption.WithinQueue || job.ticket.Priority() >= key.priority {
 			continue
 		}
 		v.charges = append(v.charges, job.charge)

@@ -3,6 +3,7 @@ package engine
 import (
 	"time"
 
+	"github.com/gpugate/gpugate/admission/internal/pending"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 )
 
@@ -16,6 +17,7 @@ const (
 // sleep is the outcome of a class's first job, for as long as planning it again would give the same.
 type sleep struct {
 	job       *jobState
+	queue     string
 	outcome   *outcome
 	wanted    *quota.Charge
 	shortage  *shortage
@@ -52,16 +54,14 @@ func (c *cycle) messageInterval(classes int) time.Duration {
 	return max(c.options.MessageInterval, time.Duration(classes)*messageIntervalPerClass)
 }
 
-// sleepsOn reports whether the class of a job need not be planned in this cycle.
-func (c *cycle) sleepsOn(job *jobState, s *sleep) bool {
+// isAsleep reports whether planning the class of a job would give the same outcome again.
+func (c *cycle) isAsleep(job *jobState, s *sleep) bool {
 	if !s.isOf(job) {
 		return false
 	}
 	s.staleMessage = s.staleMessage || c.recheckMessages
 	switch {
-	case c.budget.hasHadTurn(tenantOf(job), s):
-		return true
-	case !s.outcome.retryAt.IsZero() && !c.now.Before(s.outcome.retryAt):
+	case s.outcome.isDue(c.now):
 		return false
 	case s.isWokenBy(&c.trigger):
 		if c.classes <= fewClasses || s.shortage == nil || !s.shortage.persists(c) {
@@ -70,43 +70,61 @@ func (c *cycle) sleepsOn(job *jobState, s *sleep) bool {
 		s.since = c.trigger.events
 		s.staleMessage = true
 	}
-
-	isOld := c.classes <= refreshedPerCycle || c.now.Sub(s.plannedAt) >= c.messageInterval(c.classes)
-	if !s.staleMessage || !c.refreshMessages || !isOld || c.refreshed >= refreshedPerCycle {
-		return true
-	}
-	c.refreshed++
-	return false
+	return true
 }
 
-// renewReservation plans and commits nothing but a sleeping job's reservation, which follows the nodes as they drain.
-func (c *cycle) renewReservation(s *sleep) {
-	job, queue := s.job, c.tree.Queue(s.job.ticket.Queue())
-	mayBegin := s.starves && s.reservedAt < c.trigger.anyFreed && c.hasRoomToReserve(queue)
-	if !job.effects.reserves && !mayBegin {
-		return
-	}
-	r, o := c.requestOf(job), *s.outcome
+func (o *outcome) isDue(now time.Time) bool { return !o.retryAt.IsZero() && !now.Before(o.retryAt) }
+
+func (c *cycle) isDueForMessage(s *sleep) bool {
+	return s.staleMessage && c.refreshMessages && c.refreshed < refreshedPerCycle &&
+		(c.classes <= refreshedPerCycle || c.now.Sub(s.plannedAt) >= c.messageInterval(c.classes))
+}
+
+// mayReserve reports whether a sleeping job has a reservation, or might get one.
+func (c *cycle) mayReserve(s *sleep) bool {
+	return s.job.effects.reserves || s.starves && s.reservedAt < c.trigger.anyFreed && c.hasRoomToReserve(s.queue)
+}
+
+// renewReservation plans nothing but the reservation of the sleeping job at the head of the round,
+// which follows the nodes as they drain.
+func (c *cycle) renewReservation(round *round, _ *turn) *outcome {
+	job, class := round.Head()
+	r, s := c.requestOf(job), class.State.sleep
+	o := *s.outcome
 	o.starves = true
+	o.forClass = true
 	c.guard(job, func() {
 		p := c.newPlanner(r)
 		o.reservation = p.planReservation(&o)
-		s.outcome.retryAt = earliest(o.retryAt, p.clock.next)
+		o.retryAt = earliest(o.retryAt, p.clock.next)
 	})
+	s.outcome.retryAt = o.retryAt
 	s.reservedAt = c.trigger.events
-	c.noteEffects(r, &o)
-	job.ticket.SetReservation(o.reservation != nil, o.reservation.podSets())
-	if o.reservation != nil {
-		c.addReservation(r, o.reservation)
-	}
-	if c.standingOf(job) != job.standing {
-		c.jobs.resync(job)
-	}
+	c.carryOut(r, &o)
+	c.letSleep(round, s)
+	return &o
 }
 
-// letSleep does for a class what committing its outcome again would.
+// letSleep ends the turn of the class at the head of the round. Those at the end of its queue that
+// sleep too need none, since a later turn would only find less capacity.
 func (c *cycle) letSleep(round *round, s *sleep) {
 	c.tellClass(round, s.outcome, true)
+	c.keepWaiting(s)
+	if !c.mayLeaveOut {
+		return
+	}
+	round.LeaveOutLast(func(job *jobState, class *pending.Class[*jobState, classState]) bool {
+		s := class.State.sleep
+		if len(class.State.untold) > 0 || !c.isAsleep(job, s) || c.isDueForMessage(s) || c.mayReserve(s) {
+			return false
+		}
+		c.keepWaiting(s)
+		return true
+	})
+}
+
+// keepWaiting does for a class what committing its outcome again would.
+func (c *cycle) keepWaiting(s *sleep) {
 	c.trigger.wakeAt(s.outcome.retryAt)
 	c.trigger.mindsHost = c.trigger.mindsHost || s.outcome.mindsHost
 	if s.staleMessage {

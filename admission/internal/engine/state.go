@@ -32,7 +32,7 @@ type state struct {
 	tickets *ticket.Tracker
 	pending *pending.Queues[*jobState, classState]
 	trigger cycleTrigger
-	budget  *searchBudget
+	budget  *cycleBudget
 	// hadHolders is true if the last cycle kept capacity for some job.
 	hadHolders bool
 }
@@ -44,7 +44,7 @@ func newState(options Options) *state {
 		observed:  observed,
 		pools:     newPoolState(options.MaxPlaceholders),
 		histories: histories{},
-		budget:    newSearchBudget(),
+		budget:    &cycleBudget{tenants: map[tenant]*pass{}},
 		shapes:    newShapeCache(),
 		jobs:      newJobStore(),
 		tickets:   &ticket.Tracker{ProductOf: observed.productOf},

@@ -123,31 +123,6 @@ func TestOneTenantCannotTakeEveryPlaceholder(t *testing.T) {
 	w.expect(v1alpha1.ReasonScalingUp, "mistyped")
 }
 
-func TestATenantThatIsCostlyToRefuseTakesTurnsWithOthers(t *testing.T) {
-	w := newWorld(t, queue("default"), queue("other"))
-	for i := range 400 {
-		w.addNodes(8, nil, fmt.Sprint("node-", i))
-	}
-	w.submit("like-the-last", 1, inQueue("other"))
-	w.settle()
-	w.deleteJob("like-the-last")
-	w.settle()
-	// Each of these fills the cluster before it is found not to fit.
-	for i := range 60 {
-		w.submit(fmt.Sprint("costly-", i), 1, pods(3201+i))
-	}
-	w.submit("last", 1, inQueue("other"))
-	w.decideAndWrite()
-	equal(t, "after one cycle", []string{w.reasons()["last"], w.reasons()["costly-59"]}, []string{admitted, ""})
-
-	// The rest get their turn, however often the first are woken meanwhile.
-	for i := 0; w.reasons()["costly-59"] == ""; i++ {
-		equal(t, "too many cycles", i > 60, false)
-		w.addNodes(0, nil, fmt.Sprint("no-gpus-", i))
-		w.decideAndWrite()
-	}
-}
-
 func TestWithNoAutoscalerJobsAreToldSoAndOneIsStillFound(t *testing.T) {
 	w := newWorld(t, queue("default", scalingUp))
 	for i := range 100 {

@@ -7,6 +7,8 @@ import "time"
 type cycleTrigger struct {
 	due    bool
 	cycles uint64
+	// changes counts all that may change some job's outcome, time aside.
+	changes uint64
 	// at is when time alone may change an outcome, and messagesAt when messages may next be refreshed.
 	at, messagesAt time.Time
 	// recheckAt is when sleeping classes may next be planned for their messages alone, and
@@ -27,7 +29,7 @@ type cycleTrigger struct {
 func (t *cycleTrigger) wakeAll() {
 	t.events++
 	t.anyFreed = t.events
-	t.due = true
+	t.runCycle()
 }
 
 func (t *cycleTrigger) wakeIf(changed bool) {
@@ -40,11 +42,18 @@ func (t *cycleTrigger) wakeIf(changed bool) {
 func (t *cycleTrigger) wakeForHost() {
 	t.events++
 	t.hostFreed = t.events
+	t.changes++
 	t.due = t.due || t.mindsHost
 }
 
 // runCycle asks for a cycle, and wakes no class.
-func (t *cycleTrigger) runCycle() { t.due = true }
+func (t *cycleTrigger) runCycle() {
+	t.changes++
+	t.due = true
+}
+
+// goOn asks for a cycle, though nothing has changed.
+func (t *cycleTrigger) goOn() { t.due = true }
 
 func (t *cycleTrigger) wakeAt(at time.Time) { t.at = earliest(t.at, at) }
 

@@ -91,16 +91,42 @@ func (c *Class[Job, State]) search(rank Rank) int {
 	return i
 }
 
-// Queues holds the waiting jobs of all queues.
+// pendingQueue has the waiting jobs of one queue.
+type pendingQueue[Job comparable, State any] struct {
+	classes map[string]*Class[Job, State]
+	// sorted has the classes by the rank of their first jobs.
+	sorted []*Class[Job, State]
+	// nominated counts the jobs by their nomination.
+	nominated [Arriving + 1]int
+}
+
+// search returns where in sorted a class is, or belongs.
+func (q *pendingQueue[Job, State]) search(class *Class[Job, State]) int {
+	i, _ := slices.BinarySearchFunc(q.sorted, class, func(a, b *Class[Job, State]) int { return a.jobs[0].Rank.Compare(b.jobs[0].Rank) })
+	return i
+}
+
+// setJobs changes the jobs of a class, and moves it to where it then belongs.
+func (q *pendingQueue[Job, State]) setJobs(class *Class[Job, State], change func([]*queuedJob[Job, State]) []*queuedJob[Job, State]) {
+	if len(class.jobs) > 0 {
+		i := q.search(class)
+		q.sorted = slices.Delete(q.sorted, i, i+1)
+	}
+	class.jobs = change(class.jobs)
+	if len(class.jobs) > 0 {
+		q.sorted = slices.Insert(q.sorted, q.search(class), class)
+	}
+}
+
+// Queues holds the waiting jobs of all queues. No two of them may have the same rank.
 type Queues[Job comparable, State any] struct {
-	// classes are by queue and then by key.
-	classes map[string]map[string]*Class[Job, State]
-	jobs    map[Job]*queuedJob[Job, State]
+	queues map[string]*pendingQueue[Job, State]
+	jobs   map[Job]*queuedJob[Job, State]
 }
 
 // NewQueues returns Queues with no job.
 func NewQueues[Job comparable, State any]() *Queues[Job, State] {
-	return &Queues[Job, State]{classes: map[string]map[string]*Class[Job, State]{}, jobs: map[Job]*queuedJob[Job, State]{}}
+	return &Queues[Job, State]{queues: map[string]*pendingQueue[Job, State]{}, jobs: map[Job]*queuedJob[Job, State]{}}
 }
 
 // Get returns a job's position and class. The class is nil if the job does not wait.
@@ -117,7 +143,7 @@ func (q *Queues[Job, State]) Has(job Job) bool { return q.jobs[job] != nil }
 // Place returns where in its queue a waiting job is, from 1.
 func (q *Queues[Job, State]) Place(job Job) int {
 	queued, ahead := q.jobs[job], 0
-	for _, class := range q.classes[queued.Queue] {
+	for _, class := range q.queues[queued.Queue].sorted {
 		ahead += class.search(queued.Rank)
 	}
 	return ahead + 1
@@ -125,8 +151,11 @@ func (q *Queues[Job, State]) Place(job Job) int {
 
 // InOrder returns the jobs of a queue, first to last.
 func (q *Queues[Job, State]) InOrder(queue string) []Job {
+	if q.queues[queue] == nil {
+		return nil
+	}
 	var all []*queuedJob[Job, State]
-	for _, class := range q.classes[queue] {
+	for _, class := range q.queues[queue].sorted {
 		all = append(all, class.jobs...)
 	}
 	slices.SortFunc(all, func(a, b *queuedJob[Job, State]) int { return a.Rank.Compare(b.Rank) })
@@ -142,8 +171,8 @@ func (q *Queues[Job, State]) Len() int { return len(q.jobs) }
 
 // Classes counts the classes.
 func (q *Queues[Job, State]) Classes() (count int) {
-	for _, classes := range q.classes {
-		count += len(classes)
+	for _, queue := range q.queues {
+		count += len(queue.sorted)
 	}
 	return count
 }
@@ -151,16 +180,21 @@ func (q *Queues[Job, State]) Classes() (count int) {
 // Put adds or moves a job, and returns its class.
 func (q *Queues[Job, State]) Put(job Job, at Position) *Class[Job, State] {
 	q.Remove(job)
-	if q.classes[at.Queue] == nil {
-		q.classes[at.Queue] = map[string]*Class[Job, State]{}
+	queue := q.queues[at.Queue]
+	if queue == nil {
+		queue = &pendingQueue[Job, State]{classes: map[string]*Class[Job, State]{}}
+		q.queues[at.Queue] = queue
 	}
-	class := q.classes[at.Queue][at.Class]
+	class := queue.classes[at.Class]
 	if class == nil {
 		class = &Class[Job, State]{}
-		q.classes[at.Queue][at.Class] = class
+		queue.classes[at.Class] = class
 	}
 	queued := &queuedJob[Job, State]{Position: at, job: job, class: class}
-	class.jobs = slices.Insert(class.jobs, class.search(at.Rank), queued)
+	queue.setJobs(class, func(jobs []*queuedJob[Job, State]) []*queuedJob[Job, State] {
+		return slices.Insert(jobs, class.search(at.Rank), queued)
+	})
+	queue.nominated[at.Nomination]++
 	q.jobs[job] = queued
 	return class
 }
@@ -172,13 +206,16 @@ func (q *Queues[Job, State]) Remove(job Job) {
 		return
 	}
 	delete(q.jobs, job)
-	class := queued.class
-	i := class.search(queued.Rank)
-	class.jobs = slices.Delete(class.jobs, i, i+1)
+	queue, class := q.queues[queued.Queue], queued.class
+	queue.setJobs(class, func(jobs []*queuedJob[Job, State]) []*queuedJob[Job, State] {
+		i := class.search(queued.Rank)
+		return slices.Delete(jobs, i, i+1)
+	})
+	queue.nominated[queued.Nomination]--
 	if len(class.jobs) == 0 {
-		delete(q.classes[queued.Queue], queued.Class)
+		delete(queue.classes, queued.Class)
 	}
-	if len(q.classes[queued.Queue]) == 0 {
-		delete(q.classes, queued.Queue)
+	if len(queue.classes) == 0 {
+		delete(q.queues, queued.Queue)
 	}
 }

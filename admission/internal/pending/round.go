@@ -24,9 +24,14 @@ type Judge[Job any] func(queue *quota.Queue, next Job) quota.Standing
 
 // branch is a queue with jobs, or one with children that have some.
 type branch[Job comparable, State any] struct {
-	queue    *quota.Queue
-	children minHeap[*branch[Job, State]]
-	cursors  minHeap[*cursor[Job, State]]
+	queue *quota.Queue
+	// children are those of allChildren that have jobs to come.
+	allChildren []*branch[Job, State]
+	children    minHeap[*branch[Job, State]]
+	// classes are in order. Those before next have had a cursor, and those from end on are left out.
+	classes   []*Class[Job, State]
+	next, end int
+	cursors   minHeap[*cursor[Job, State]]
 	// nominated counts, by nomination, the queue's jobs that are still to come.
 	nominated [Arriving + 1]int
 
@@ -50,33 +55,44 @@ func (b *branch[Job, State]) head() *queuedJob[Job, State] { return b.winner.cur
 func (q *Queues[Job, State]) NewRound(tree *quota.Tree, judge Judge[Job]) *Round[Job, State] {
 	r := &Round[Job, State]{root: &branch[Job, State]{}, jobs: q.jobs, judge: judge}
 	branches := map[*quota.Queue]*branch[Job, State]{}
-	for name, classes := range q.classes {
+	for name, waiting := range q.queues {
 		b := r.root
 		for _, queue := range slices.Backward(tree.Queue(name).Path) {
 			if branches[queue] == nil {
 				branches[queue] = &branch[Job, State]{queue: queue}
-				b.children.items = append(b.children.items, branches[queue])
+				b.allChildren = append(b.allChildren, branches[queue])
 			}
 			b = branches[queue]
 		}
-		for _, class := range classes {
-			b.cursors.items = append(b.cursors.items, &cursor[Job, State]{class: class})
-			b.nominated[class.jobs[0].Nomination]++
-		}
+		b.classes = waiting.sorted
+		b.nominated = waiting.nominated
 	}
 	r.sort(r.root)
 	return r
 }
 
+// sort orders all jobs of a branch that are still to come.
 func (r *Round[Job, State]) sort(b *branch[Job, State]) {
-	for _, child := range b.children.items {
+	b.children = minHeap[*branch[Job, State]]{compare: r.compare}
+	for _, child := range b.allChildren {
 		r.sort(child)
+		if child.winner != nil {
+			b.children.items = append(b.children.items, child)
+		}
 	}
-	b.children.compare = r.compare
-	b.cursors.compare = func(a, b *cursor[Job, State]) int { return a.queued().Rank.Compare(b.queued().Rank) }
 	heap.Init(&b.children)
-	heap.Init(&b.cursors)
+	b.cursors.compare = func(a, b *cursor[Job, State]) int { return a.queued().Rank.Compare(b.queued().Rank) }
+	b.end = len(b.classes)
+	b.beginNextClass()
 	b.chooseWinner()
+}
+
+// beginNextClass adds a cursor. A class needs none until the one before it has had its first turn.
+func (b *branch[Job, State]) beginNextClass() {
+	if b.next < b.end {
+		heap.Push(&b.cursors, &cursor[Job, State]{class: b.classes[b.next]})
+		b.next++
+	}
 }
 
 func (b *branch[Job, State]) chooseWinner() {
@@ -146,6 +162,19 @@ func (r *Round[Job, State]) IsBehind(job Job) bool {
 	return r.jobs[job].Rank.Compare(r.root.head().Rank) > 0
 }
 
+// LeaveOutLast takes the classes of the head's queue out of the round, last first, for as long
+// as needsNoTurn says so of a class and its first job. A nominated job always gets its turn.
+func (r *Round[Job, State]) LeaveOutLast(needsNoTurn func(Job, *Class[Job, State]) bool) {
+	for b := r.root.winner; b.end > b.next; b.end-- {
+		if class := b.classes[b.end-1]; class.jobs[0].Nomination != None || !needsNoTurn(class.jobs[0].job, class) {
+			return
+		}
+	}
+}
+
+// Restore gives their turns to the classes that were left out. One whose turn has passed goes next.
+func (r *Round[Job, State]) Restore() { r.sort(r.root) }
+
 // Advance ends the head's turn and, with skipClass, that of the jobs behind it in its class.
 func (r *Round[Job, State]) Advance(skipClass bool) { r.root.advance(skipClass) }
 
@@ -159,6 +188,9 @@ func (b *branch[Job, State]) advance(skipClass bool) {
 		b.nominated[at.queued().Nomination]--
 		at.index++
 		b.cursors.fixFirst(!skipClass && at.index < len(at.class.jobs))
+		if at.index == 1 {
+			b.beginNextClass()
+		}
 	}
 	b.chooseWinner()
 }

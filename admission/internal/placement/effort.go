@@ -37,6 +37,9 @@ const (
 	placeDeadline = 2 * time.Minute
 )
 
+// Steps counts the effort of all searches and explanations so far.
+func (c *Cluster) Steps() int { return c.allocator.steps }
+
 // budget limits the steps of one piece of work. A call of the allocator that has
 // begun runs to its own limit, so that its answer can be remembered.
 type budget struct {

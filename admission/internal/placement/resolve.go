@@ -33,9 +33,9 @@ type resolvedPod struct {
 	sources []any
 	version uint64
 
-	// workingNode and cleanAt are what checkSelectors found last.
-	workingNode string
-	cleanAt     uint64
+	// workingNodes and cleanAt are what checkSelectors found last.
+	workingNodes []string
+	cleanAt      uint64
 }
 
 // maxClaims is the width of the bit set in resolvedPod.claimSets.

@@ -2,6 +2,9 @@ package placement
 
 import "fmt"
 
+// mostWorkingNodes are remembered for a pod, since a search in one pool has no use for another's.
+const mostWorkingNodes = 16
+
 // checkSelectors tells a broken claim from one that merely does not fit.
 //
 // The scheduler gives up on a pod whose CEL fails on any node that it looks at,
@@ -23,9 +26,11 @@ func (s *search) checkSelectors(best *candidatePlan) error {
 func (s *search) checkSelectorsOf(set *podSet) error {
 	c, resolved := s.cluster, set.resolved
 	inScope := func(info *nodeInfo) bool { return info.tier <= max(s.UpTo, Starting) && s.checkNode(set, info).none() }
-	if info := s.snapshot.get(resolved.workingNode); info != nil && inScope(info) {
-		if works, _ := s.trySelectors(resolved, info); works {
-			return nil
+	for _, name := range resolved.workingNodes {
+		if info := s.snapshot.get(name); info != nil && inScope(info) {
+			if works, _ := s.trySelectors(resolved, info); works {
+				return nil
+			}
 		}
 	}
 	// While no real node has anything to say, only assumed ones need a look.
@@ -56,7 +61,7 @@ func (s *search) checkSelectorsOf(set *podSet) error {
 		switch {
 		case !inScope(info):
 		case works:
-			resolved.workingNode = info.name
+			resolved.workingNodes = append([]string{info.name}, resolved.workingNodes[:min(len(resolved.workingNodes), mostWorkingNodes-1)]...)
 			return nil
 		case failure == nil || info.name < failedOn:
 			failure = err

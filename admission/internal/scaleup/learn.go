@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -97,8 +98,10 @@ func countersOf(counters map[string]resourcev1.Counter) v1alpha1.Counters {
 // shape keeps the labels and taints that all nodes of the kind share.
 func (k kindOfNode) shape() *v1alpha1.NodeShape {
 	shape := ShapeOf(*k[0])
+	compared := sets.New(k[0].labelsHash)
 	for _, member := range k[1:] {
-		if member.labelsHash != k[0].labelsHash {
+		if !compared.Has(member.labelsHash) {
+			compared.Insert(member.labelsHash)
 			maps.DeleteFunc(shape.Labels, func(key, value string) bool {
 				other, ok := member.Node.Labels[key]
 				return !ok || other != value
