@@ -3,7 +3,6 @@ package bench
 import (
 	"flag"
 	"fmt"
-	"maps"
 	"math/rand/v2"
 	"os"
 	"slices"
@@ -21,8 +20,9 @@ import (
 )
 
 var (
-	replaySeed = flag.Uint64("bench.seed", 1, "seed of the replayed trace")
-	chartPath  = flag.String("bench.chart", "", "file for the replay's chart")
+	firstSeed = flag.Uint64("bench.seed", 1, "seed of the first replayed trace")
+	seeds     = flag.Uint64("bench.seeds", 5, "traces to replay")
+	chartPath = flag.String("bench.chart", "", "file for the chart of the first trace")
 )
 
 // One minute of the story takes this long.
@@ -83,9 +83,25 @@ type sample struct {
 	inNodes          int
 }
 
-// BenchmarkReplay runs the contenders at the same time, as they mostly wait.
 func BenchmarkReplay(b *testing.B) {
-	timed(b)
+	var scores []replayScores
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+		b.Run(fmt.Sprint("seed=", seed), func(b *testing.B) {
+			timed(b)
+			replays := replayTrace(b, seed)
+			scores = append(scores, scoreReplays(b, replays))
+			if *chartPath != "" && seed == *firstSeed {
+				check(b, os.WriteFile(*chartPath, chart(replays), 0o644))
+			}
+		})
+	}
+	if !b.Failed() {
+		reportReplays(b, scores)
+	}
+}
+
+// replayTrace runs the contenders at the same time, as they mostly wait.
+func replayTrace(b *testing.B, seed uint64) []*replay {
 	plain := newKueue(b)
 	plain.devicePlugin = true
 	plain.config = map[string]any{"waitForPodsReady": map[string]any{
@@ -96,7 +112,7 @@ func BenchmarkReplay(b *testing.B) {
 
 	var replays []*replay
 	for _, c := range []contender{gpugate{flags: []string{"--scale-up-backoff=" + minute.String()}}, plain, provisioning} {
-		replays = append(replays, newReplay(b, c))
+		replays = append(replays, newReplay(b, c, seed))
 	}
 	for _, r := range replays {
 		// Kueue's webhook refuses jobs until it is up.
@@ -110,16 +126,12 @@ func BenchmarkReplay(b *testing.B) {
 			b.Fatalf("%s has finished only %d jobs", unfinished[0].contender.name(), len(unfinished[0].waits))
 		}
 	}
-	b.ReportMetric(0, "ns/op")
-	report.replay = replayTable(replays)
-	if *chartPath != "" {
-		check(b, os.WriteFile(*chartPath, chart(replays), 0o644))
-	}
+	return replays
 }
 
-func newReplay(b *testing.B, c contender) *replay {
+func newReplay(b *testing.B, c contender, seed uint64) *replay {
 	r := &replay{rig: newRig(b, sandbox.Options{}), contender: c, wholeSince: map[string]time.Duration{}, waits: map[string]float64{}, firstSeen: map[string]time.Duration{}}
-	r.trace, r.pool = newTrace(*replaySeed)
+	r.trace, r.pool = newTrace(seed)
 	peer, isKueue := c.(kueue)
 	r.AddPools(r.pool)
 	r.Autoscale(sandbox.AutoscalerOptions{ScanInterval: minute / 3, ScaleDownAfter: 10 * minute, ProvisioningRequests: peer.provisioning})
@@ -210,53 +222,5 @@ func (r *replay) tendNodes(now time.Duration) (gpus int) {
 }
 
 func inMinutes(d time.Duration) float64 { return float64(d) / float64(minute) }
-
-func (r *replay) gpuHours(gpus func(sample) int) (hours float64) {
-	for i, s := range r.samples[1:] {
-		hours += float64(gpus(r.samples[i])) * inMinutes(s.at-r.samples[i].at) / 60
-	}
-	return hours
-}
-
-func (r *replay) meanWait(of func(traceJob) bool) float64 {
-	var sum, count float64
-	for _, t := range r.trace {
-		if of(t) {
-			sum, count = sum+r.waits[t.name], count+1
-		}
-	}
-	return sum / count
-}
-
-func replayTable(replays []*replay) [][]string {
-	table := [][]string{{"Replay; less is better"}}
-	for _, r := range replays {
-		table[0] = append(table[0], r.contender.name())
-	}
-	row := func(what, format string, value func(*replay) float64) {
-		cells := []string{what}
-		for _, r := range replays {
-			cells = append(cells, fmt.Sprintf(format, value(r)))
-		}
-		table = append(table, cells)
-	}
-	hours := func(what string, gpus func(sample) int) {
-		row(what+", GPU-hours", "%.1f", func(r *replay) float64 { return r.gpuHours(gpus) })
-	}
-	wait := func(what string, of func(traceJob) bool) {
-		row("Mean wait of "+what+", minutes", "%.1f", func(r *replay) float64 { return r.meanWait(of) })
-	}
-	hours("Quota held for unbound pods", func(s sample) int { return s.unbound })
-	hours("Quota earmarked while nodes are on order", func(s sample) int { return s.awaited })
-	hours("Bound in gangs that are not whole", func(s sample) int { return s.stranded })
-	hours("In nodes, until the last job ends", func(s sample) int { return s.inNodes })
-	row("Nodes bought, replacements included", "%.0f", func(r *replay) float64 { return float64(r.Bought()[r.pool.Name]) })
-	wait("all jobs", func(traceJob) bool { return true })
-	wait("one-pod jobs", func(t traceJob) bool { return t.pods == 1 })
-	wait("gangs", func(t traceJob) bool { return t.pods > 1 })
-	row("Longest wait, minutes", "%.1f", func(r *replay) float64 { return slices.Max(slices.Collect(maps.Values(r.waits))) })
-	row("End of the last job, minutes", "%.1f", (*replay).length)
-	return table
-}
 
 func (r *replay) length() float64 { return inMinutes(r.samples[len(r.samples)-1].at) }
