@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
@@ -267,4 +269,44 @@ func TestAWaitingBorrowerChangesNoReclaim(t *testing.T) {
 	w.submit("reclaimer", 8, inQueue("owner"))
 	w.expect(admitted, "reclaimer", "guaranteed")
 	equal(t, "evictions", w.evictions(), 1)
+}
+
+// Kueue's users often guarantee CPU to a queue that may only borrow GPUs.
+func TestAGuaranteeOfCPUCoversNoGPUs(t *testing.T) {
+	onlyCPU := func(s *v1alpha1.QueueSpec) {
+		s.Quotas = append(s.Quotas, v1alpha1.Quota{Resource: "cpu", Min: amount(100)})
+	}
+	withCPU := func(job *modelJob) {
+		job.PodSets[0].Key += "-cpu"
+		job.PodSets[0].Template.Spec.Containers[0].Resources.Requests = corev1.ResourceList{"cpu": *amount(1)}
+	}
+	start := func(t *testing.T, first string) *world {
+		w := newWorld(t, queue("lab"), queue("guest", under("lab"), onlyCPU, reclaiming), queue("other", under("lab")),
+			queue("owner", under("lab"), guaranteed(8), reclaiming))
+		w.addNodes(8, nil, "a")
+		w.submit("first", 8, inQueue(first), withCPU)
+		w.expect(admitted, "first")
+		return w
+	}
+	t.Run("its jobs can be reclaimed", func(t *testing.T) {
+		w := start(t, "guest")
+		w.submit("second", 8, inQueue("owner"))
+		w.pass(time.Minute)
+		w.expect(admitted, "second")
+	})
+	t.Run("its jobs reclaim nothing", func(t *testing.T) {
+		w := start(t, "other")
+		w.submit("second", 8, inQueue("guest"), withCPU)
+		w.pass(time.Minute)
+		w.expect(admitted, "first")
+	})
+	t.Run("its jobs do not go first", func(t *testing.T) {
+		w := start(t, "owner")
+		w.submit("older", 8, inQueue("other"))
+		w.pass(time.Minute)
+		w.submit("newer", 8, inQueue("guest"), withCPU)
+		w.pass(time.Minute)
+		w.edit("first", finished)
+		w.expect(admitted, "older")
+	})
 }

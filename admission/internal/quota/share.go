@@ -20,7 +20,7 @@ type Standing struct {
 // That matters only to one with a guarantee. past is added to what it borrows now.
 func (l *Ledger) Standing(queue *Queue, wanted *Charge, past float64) Standing {
 	// A weight of zero is the least that there is.
-	return Standing{Within: l.Within(queue, wanted), Share: (float64(l.Borrowed(queue)) + past) / max(float64(queue.weight), 1e-6)}
+	return Standing{Within: l.isEntitled(queue, wanted), Share: (float64(l.Borrowed(queue)) + past) / max(float64(queue.weight), 1e-6)}
 }
 
 // Compare is negative if a goes first, and zero if fairness has no opinion.
@@ -38,7 +38,7 @@ func (a Standing) Compare(b Standing) int {
 // Outranks reports whether, where their paths part, a is within its guarantee and b is not.
 func (l *Ledger) Outranks(a, b *Charge) bool {
 	branchA, branchB := branches(a.Path, b.Path)
-	return len(branchA) > 0 && len(branchB) > 0 && l.Within(branchA[len(branchA)-1], a) && !l.Within(branchB[len(branchB)-1], b)
+	return len(branchA) > 0 && len(branchB) > 0 && l.isEntitled(branchA[len(branchA)-1], a) && !l.isEntitled(branchB[len(branchB)-1], b)
 }
 
 // branches cuts the common ancestors off two paths. Queues with no parent are siblings.
@@ -92,11 +92,25 @@ func (l *Ledger) Within(queue *Queue, charge *Charge) bool {
 	return particularHasRoom || general && !particular
 }
 
+// isEntitled is Within, for a guarantee that gives a claim on the charge.
+func (l *Ledger) isEntitled(queue *Queue, charge *Charge) bool {
+	return l.Within(queue, charge) && queue.guaranteesDevicesOf(charge)
+}
+
+// guaranteesDevicesOf is true too for a charge with no devices. Without it, a guarantee
+// of some CPU would cover any number of GPUs.
+func (q *Queue) guaranteesDevicesOf(charge *Charge) bool {
+	nothing := NewLedger()
+	return slices.ContainsFunc(q.Quotas, func(quota *Quota) bool {
+		return quota.Min > 0 && IsAccelerator(quota.Resource) && nothing.Cost(quota, charge) > 0
+	}) || charge.Devices() == 0
+}
+
 // MayReclaim reports whether a job that would be charged wanted may take back
 // what another borrows, because every guarantee on its own branch covers it.
 func (l *Ledger) MayReclaim(wanted, held *Charge) bool {
 	own, other := branches(wanted.Path, held.Path)
-	if len(other) == 0 || !slices.ContainsFunc(own, (*Queue).HasGuarantee) {
+	if len(other) == 0 || !slices.ContainsFunc(own, func(queue *Queue) bool { return l.isEntitled(queue, wanted) }) {
 		return false
 	}
 	for _, queue := range own {
@@ -127,7 +141,7 @@ func (l *Ledger) protects(queue *Queue, held *Charge) bool {
 		}
 		guaranteed = true
 	}
-	return guaranteed
+	return guaranteed && queue.guaranteesDevicesOf(held)
 }
 
 // Guarantor returns the nearest queue on the path that has a guarantee, or nil.
