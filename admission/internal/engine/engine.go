@@ -151,6 +151,7 @@ func (e *Engine) refreshDerived() {
 	}
 	if s.pools.stale {
 		s.pools.refresh(s.observed)
+		s.pools.bootTimes = s.pools.bootTimes.next(s.pools, s.now)
 		s.trigger.layout++
 		s.trigger.wakeAll()
 	}

@@ -31,7 +31,8 @@ type poolState struct {
 	// nodes are the members' own, of which starting and broken are not usable, and fenced have a GPU out of service.
 	nodes, starting, broken, fenced []*corev1.Node
 	// unproven names the nodes that have never been whole. It is nil until the first refresh.
-	unproven sets.Set[string]
+	unproven  sets.Set[string]
+	bootTimes bootTimes
 	// startupKeys are the taints that a new node may have.
 	startupKeys []string
 

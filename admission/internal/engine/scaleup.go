@@ -265,7 +265,23 @@ func (p *scaleUpPlanner) placeWithNewNodes(at option, count int, onlyToExplain b
 	if at.domain.Label == p.sameLabel() {
 		s.domain = at.domain.Value
 	}
+	// Late nodes are counted on only if nothing can replace them.
+	if late := p.lateNodes(at); len(late) > 0 && !onlyToExplain {
+		without := s
+		without.excluded = late.Has
+		if result := p.placeIn(without, at.scope); result.Fits {
+			return result
+		}
+	}
 	return p.placeIn(s, at.scope)
+}
+
+func (p *scaleUpPlanner) lateNodes(at option) sets.Set[string] {
+	pool := at.scope.pool
+	if p.scaleUpMethod() != v1alpha1.ScaleUpPlaceholders || pool.Shortage(at.domain, p.cycle.growth.askedOf(at.source()), 1) != "" {
+		return nil
+	}
+	return p.cycle.pools.bootTimes[pool.Name].late(&p.clock, p.timeouts.scaleUp)
 }
 
 // newNodes returns the next nodes that could be added there.
