@@ -87,7 +87,7 @@ func (m *localMode) syncWaiting(job *jobState) {
 	if job.draining && !isStopping {
 		t.Record(Event{Reason: v1alpha1.ReasonReclaimed, Message: "the job's pods are gone and its quota is free; it waits in its old place"})
 	}
-	job.draining = isStopping && evictions.By != "" && !job.object.Finished
+	job.draining = isStopping && evictions.LastReason == v1alpha1.ReasonPreempted && !job.object.Finished
 
 	switch refused := m.refusalOf(job); {
 	case refused != nil:

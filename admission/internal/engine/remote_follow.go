@@ -217,7 +217,7 @@ func (m *remoteMode) endChoice(job *jobState, cause ticket.Eviction) {
 // clearChoice lets admission start over.
 func (m *remoteMode) clearChoice(job *jobState) {
 	choice := job.ticket.Choice()
-	job.draining = choice.Phase == v1alpha1.DispatchStopping && job.ticket.Evictions().By != ""
+	job.draining = choice.Phase == v1alpha1.DispatchStopping && job.ticket.Evictions().LastReason == v1alpha1.ReasonPreempted
 	delete(job.remote.copies, choice.Cluster)
 	job.remote.askedAt = time.Time{}
 	job.ticket.SetChoice(nil)

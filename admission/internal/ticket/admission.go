@@ -2,6 +2,7 @@ package ticket
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -97,7 +98,7 @@ func (t *Ticket) Evict(eviction Eviction) {
 	history := t.Evictions()
 	history.Count++
 	history.LastReason = eviction.Reason
-	history.By = eviction.By
+	history.By = t.ifSameNamespace(eviction.By)
 	history.NotBefore = nil
 	if eviction.Backoff > 0 {
 		history.NotBefore = new(metav1.NewTime(t.tracker.Now.Add(eviction.Backoff)))
@@ -112,6 +113,14 @@ func (t *Ticket) Evict(eviction Eviction) {
 	}
 	history.AvoidNodes = history.AvoidNodes[max(0, len(history.AvoidNodes)-maxAvoidedNodes):]
 	t.object.Status.Evictions = &history
+}
+
+// ifSameNamespace returns a job's NAMESPACE/NAME, or "" if the Ticket's readers may have no rights there.
+func (t *Ticket) ifSameNamespace(job string) string {
+	if strings.HasPrefix(job, t.object.Namespace+"/") {
+		return job
+	}
+	return ""
 }
 
 // Evictions returns the record of lost admissions, which is zero if there were none.

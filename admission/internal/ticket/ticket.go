@@ -58,6 +58,10 @@ func (tr *Tracker) New(namespace string, ref v1alpha1.JobReference, created time
 func (tr *Tracker) Adopt(stored *v1alpha1.Ticket) *Ticket {
 	t := tr.track(stored.DeepCopy())
 	t.SetQueue(stored.Spec.Queue)
+	if evictions := t.object.Status.Evictions; evictions != nil {
+		// Earlier releases named the preemptors of other namespaces too.
+		evictions.By = t.ifSameNamespace(evictions.By)
+	}
 	t.askedForNodes = t.Attempt() != nil && !t.Shows(v1alpha1.ReasonWaitingForNodes)
 	return t
 }
