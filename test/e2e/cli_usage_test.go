@@ -17,6 +17,7 @@ import (
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
 	"github.com/gpugate/gpugate/internal/fixture"
+	"github.com/gpugate/gpugate/internal/process"
 	"github.com/gpugate/gpugate/internal/testenv"
 )
 
@@ -54,7 +55,11 @@ func TestUsageSurvivesACrashAndTheJob(t *testing.T) {
 	})
 	// The outage is long enough to show in the total if it were charged.
 	testenv.Consistently(t, 3*time.Second, func() error { return f.HasReason(job, v1alpha1.ReasonAdmitted) })
-	f.StartController()
+	metrics, err := process.FreeAddress()
+	if err != nil {
+		t.Fatal(err)
+	}
+	f.StartController("--metrics-bind-address=" + metrics)
 
 	run := f.WaitForReason(job, v1alpha1.ReasonFinished).Status.LastRun
 	if run.EndedAt.After(job.Status.CompletionTime.Time) || run.PodSets[0].Nodes[0].Name != "a" || len(run.Products) != 1 {
@@ -84,6 +89,18 @@ func TestUsageSurvivesACrashAndTheJob(t *testing.T) {
 	}
 	runCLI(t, f.Cluster, "usage").expect(0, "QUEUE", "IDLE", "default")
 	runCLI(t, f.Cluster, "usage", "--by=team").expect(2, "--by takes any of day, queue, namespace, pool")
+
+	// The counters begin at zero in each process, so only a new job shows in them.
+	began := time.Now()
+	f.run("next", fixture.GPUs(4))
+	testenv.Eventually(t, func() error {
+		used := scrape(t, metrics, "gpugate_gpu_seconds_total{", `state="Used"`, `queue="default"`, `job_namespace="default"`)
+		if most := 4 * (time.Since(began).Seconds() + 1); used > most {
+			t.Fatalf("the counter has %v GPU-seconds, of at most %v", used, most)
+		}
+		idle := scrape(t, metrics, "gpugate_gpu_seconds_total{", `state="Idle"`)
+		return testenv.Equal("used and idle time are counted", used > 0 && idle > 0, true)
+	})
 }
 
 const kueueSetups = "../../admission/command/internal/kueueimport/testdata/"

@@ -121,9 +121,14 @@ func (f *readinessFleet) waitForHeldBack(count int) {
 // metric returns the sum of the controller's series whose text has every one of the parts.
 func (f *readinessFleet) metric(parts ...string) float64 {
 	f.t.Helper()
+	return scrape(f.t, f.metrics, parts...)
+}
+
+func scrape(t testing.TB, address string, parts ...string) float64 {
+	t.Helper()
 	var page []byte
-	testenv.Eventually(f.t, func() error {
-		response, err := http.Get("http://" + f.metrics + "/metrics")
+	testenv.Eventually(t, func() error {
+		response, err := http.Get("http://" + address + "/metrics")
 		if err != nil {
 			return err
 		}
@@ -136,7 +141,7 @@ func (f *readinessFleet) metric(parts ...string) float64 {
 		if line[0] != '#' && !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line, part) }) {
 			value, err := strconv.ParseFloat(strings.TrimSpace(line[strings.LastIndex(line, " "):]), 64)
 			if err != nil {
-				f.t.Fatal(err)
+				t.Fatal(err)
 			}
 			sum += value
 		}

@@ -205,6 +205,39 @@ func TestAWorkloadIsCountedOnce(t *testing.T) {
 	w.expectHours(map[string]float64{"Used " + k.ticketOf("workload").Spec.Queue: 8})
 }
 
+func TestTheManagerCountsWhatRunsOnWorkers(t *testing.T) {
+	f := newFleet(t)
+	manager := metered{f.manager, t}
+	manager.options.Metered = true
+	crash := func() {
+		f.restart()
+		f.connect(f.east, f.west)
+		f.settle()
+		manager.engine.StartMetering(accounting.Latest(manager.records(), manager.now), manager.now)
+	}
+	crash()
+	f.east.addNodes(8, nil, "a")
+	f.submit("train")
+	f.expectOn(f.east, "train")
+	f.pass(3 * time.Minute)
+	crash()
+	f.pass(3 * time.Minute)
+
+	f.west.addNodes(8, nil, "a")
+	f.east.submit("local", 8, priority(1))
+	f.pass(3 * time.Minute)
+	f.expectOn(f.west, "train")
+
+	byPool := map[string]float64{}
+	for _, entry := range accounting.Entries(manager.records(), manager.now) {
+		byPool[string(entry.State)+" "+entry.Queue+" "+entry.Pool] += entry.GPUHours
+	}
+	for key, hours := range byPool {
+		byPool[key] = math.Round(hours*10) / 10
+	}
+	equal(t, "GPU-hours", byPool, map[string]float64{"Used default worker/east": 0.8, "Preempted default worker/east": 0.8, "Used default worker/west": 0.4})
+}
+
 func TestAFinishedTicketKeepsItsRun(t *testing.T) {
 	w := newWorld(t, queue("default"))
 	w.addNodes(8, map[string]string{"nvidia.com/gpu.product": "H100"}, "a", "b")
