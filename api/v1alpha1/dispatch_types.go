@@ -9,6 +9,20 @@ type Evaluation struct {
 	// Message gives the cause.
 	// +optional
 	Message string `json:"message,omitempty"`
+	// Explanation is set once, if the annotation gpugate.dev/evaluate-only is "explain".
+	// +optional
+	Explanation *Explanation `json:"explanation,omitempty"`
+}
+
+// Explanation is what `gpugate explain` says about a job.
+type Explanation struct {
+	// Outlook is Now, AfterPreemption, OnNewNodes, IfAutoscaled, Later or Never.
+	Outlook string `json:"outlook"`
+	// Verdict is about nodes alone: Fits, WaitingForNodes, NoFit or Invalid.
+	Verdict string `json:"verdict"`
+	// Message gives the cause of the verdict.
+	// +optional
+	Message string `json:"message,omitempty"`
 }
 
 // Verdict is what it would take to run a job.

@@ -30,18 +30,19 @@ type GPUPool struct {
 
 // GPUPoolSpec names a pool's nodes and bounds its growth.
 type GPUPoolSpec struct {
-	// NodeSelector is labels of the autoscaler's template for the pool.
+	// NodeSelector selects the pool's nodes. Use only labels that the autoscaler's node
+	// template has.
 	// +kubebuilder:validation:MinProperties=1
 	// +kubebuilder:validation:MaxProperties=32
 	NodeSelector map[string]string `json:"nodeSelector"`
 
-	// MaxNodes is the largest size to ask for. Unset, it is the autoscaler's limit, if
-	// visible.
+	// MaxNodes is the most nodes that the pool may have. Unset, it is the autoscaler's
+	// limit, if gpugate can read that.
 	// +kubebuilder:validation:Minimum=0
 	// +optional
 	MaxNodes *int32 `json:"maxNodes,omitempty"`
 
-	// MaxNodesPerDomain is the same for each value in domains, such as a zone.
+	// MaxNodesPerDomain is the most nodes in each domain, such as a zone.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100000
 	// +optional
@@ -60,13 +61,14 @@ type GPUPoolSpec struct {
 	// +optional
 	StartupTaints []StartupTaint `json:"startupTaints,omitempty"`
 
-	// Domains are, by node label, where a require-same gang may get new nodes, best
-	// first.
+	// Domains lists, for a node label such as the zone, the values that new nodes can
+	// have, best first. Jobs with gpugate.dev/require-same get their nodes in one of them.
 	// +kubebuilder:validation:MaxProperties=16
 	// +optional
 	Domains map[string][]string `json:"domains,omitempty"`
 
-	// Node is the shape of one node. What it leaves out is learned.
+	// Node is the pool's shape: what one empty node offers. What it leaves out is learned
+	// from a ready node.
 	// +optional
 	Node *NodeShape `json:"node,omitempty"`
 
@@ -130,7 +132,7 @@ type NodeShape struct {
 	CounterSets []DriverCounterSet `json:"counterSets,omitempty"`
 }
 
-// DeviceGroup is a number of like devices.
+// DeviceGroup is a number of identical devices.
 type DeviceGroup struct {
 	// Driver is the DRA driver that publishes them.
 	// +kubebuilder:validation:MinLength=1
@@ -214,7 +216,7 @@ type GPUPoolStatus struct {
 	// +optional
 	Node *NodeShape `json:"node,omitempty"`
 
-	// Conditions holds ShapeKnown.
+	// Conditions has ShapeKnown.
 	// +listType=map
 	// +listMapKey=type
 	// +optional

@@ -36,6 +36,7 @@ type Queue struct {
 // +kubebuilder:validation:XValidation:rule="size(self.?kueue.?clusterQueues.orValue([])) == 0 || (size(self.?quotas.orValue([])) == 0 && !has(self.parent))",message="kueue.clusterQueues excludes quotas and parent: Kueue keeps the quota"
 // +kubebuilder:validation:XValidation:rule="size(self.?kueue.?clusterQueues.orValue([])) == 0 || !(self.?preemption.?withinQueue.orValue(false) || self.?preemption.?reclaim.orValue(false))",message="kueue.clusterQueues excludes preemption: set that on the ClusterQueue"
 // +kubebuilder:validation:XValidation:rule="!has(self.runTime) || size(self.?kueue.?clusterQueues.orValue([])) + size(self.?workers.orValue([])) == 0",message="runTime excludes kueue.clusterQueues and workers: set the limit where the jobs are run"
+// +kubebuilder:validation:XValidation:rule="!self.?moveOffUnhealthy.orValue(false) || size(self.?kueue.?clusterQueues.orValue([])) + size(self.?workers.orValue([])) == 0",message="moveOffUnhealthy excludes kueue.clusterQueues and workers: it moves only jobs whose pods this Queue places"
 type QueueSpec struct {
 	// NamespaceSelector says who may submit. Empty means everyone.
 	// +optional
@@ -71,25 +72,26 @@ type QueueSpec struct {
 	// +optional
 	Workers []string `json:"workers,omitempty"`
 
-	// Policy says whether a job that cannot run is passed over, or blocks the queue.
+	// Policy says what becomes of the jobs behind one that cannot run. With Priority they
+	// may start first; with Block they wait.
 	// +kubebuilder:default=Priority
 	// +optional
 	Policy QueuePolicy `json:"policy,omitempty"`
 
-	// Order sorts jobs of one priority: by Age, or ShortFirst, by GPUs times
-	// expected run time until a job has waited reserveAfter.
+	// Order sorts jobs of one priority. Age is oldest first. ShortFirst goes by GPUs times
+	// expected run time, but a job that has waited reserveAfter goes ahead by age.
 	// +kubebuilder:default=Age
 	// +optional
 	Order QueueOrder `json:"order,omitempty"`
 
-	// Weight is its share, among siblings, of what is borrowed. Unset, it is its
-	// guaranteed GPUs, or else 1.
+	// Weight is the queue's share, relative to its siblings, of the GPUs that they use
+	// beyond their guarantees. Unset, it is the number of its guaranteed GPUs, or else 1.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:XValidation:rule="!string(self).startsWith('-')",message="must not be negative"
 	// +optional
 	Weight *resource.Quantity `json:"weight,omitempty"`
 
-	// FairShare says how this queue's children share.
+	// FairShare says how past use counts when this queue's children share GPUs.
 	// +optional
 	FairShare FairShare `json:"fairShare,omitzero"`
 
@@ -97,8 +99,8 @@ type QueueSpec struct {
 	// +optional
 	RunTime RunTime `json:"runTime,omitzero"`
 
-	// SpanPools lets a gang run across the queue's pools, as a job with
-	// min-pods always may.
+	// SpanPools lets one job's pods run in several of the queue's pools. A job with
+	// gpugate.dev/min-pods always may.
 	// +optional
 	SpanPools bool `json:"spanPools,omitempty"`
 
@@ -115,8 +117,8 @@ type QueueSpec struct {
 	// +optional
 	Preemption Preemption `json:"preemption,omitzero"`
 
-	// ReserveAfter is how long the first job waits before nodes are kept for it.
-	// Unset, it follows the queue's run times.
+	// ReserveAfter is how long the queue's first job waits before nodes are kept for it
+	// as they come free. Unset, it is about three times the run time of the queue's jobs.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 10m"
 	// +optional
 	ReserveAfter *metav1.Duration `json:"reserveAfter,omitempty"`
@@ -131,7 +133,7 @@ type QueueSpec struct {
 	// +optional
 	StopPolicy StopPolicy `json:"stopPolicy,omitempty"`
 
-	// BindTimeout is how long a released pod may stay unbound before its job is
+	// BindTimeout is how long an admitted job's pod may stay unscheduled before the job is
 	// requeued.
 	// +kubebuilder:default="2m"
 	// +kubebuilder:validation:XValidation:rule="duration(self) > duration('0s')",message="must be a positive duration such as 2m"
@@ -146,7 +148,7 @@ type QueueSpec struct {
 
 	// MoveOffUnhealthy requeues a job, with no failure counted, when its GPU is fenced
 	// or its node unhealthy. The cluster moves jobs off at most one node a minute. It
-	// has no effect with kueue or workers.
+	// excludes kueue and workers.
 	// +optional
 	MoveOffUnhealthy bool `json:"moveOffUnhealthy,omitempty"`
 
@@ -155,8 +157,8 @@ type QueueSpec struct {
 	// +optional
 	ScaleUp ScaleUpPolicy `json:"scaleUp,omitzero"`
 
-	// Kueue puts the queue in front of Kueue. It excludes quotas, parent, preemption
-	// and runTime.
+	// Kueue makes the queue hold Kueue's Workloads until they fit on ready nodes. It excludes quotas, parent, preemption,
+	// runTime, moveOffUnhealthy and workers.
 	// +optional
 	Kueue KueueFront `json:"kueue,omitzero"`
 }
@@ -173,7 +175,7 @@ const (
 
 // FairShare says how a queue's children share.
 type FairShare struct {
-	// HalfLife is how fast past use fades. With 0s only present use counts.
+	// HalfLife is the time after which past use counts half. With 0s only present use counts.
 	// +kubebuilder:validation:XValidation:rule="duration(self) >= duration('0s')",message="must be a duration such as 24h"
 	// +optional
 	HalfLife *metav1.Duration `json:"halfLife,omitempty"`
@@ -244,7 +246,8 @@ type Quota struct {
 	// +optional
 	NodeSelector map[string]string `json:"nodeSelector,omitempty"`
 
-	// Min is guaranteed: others may borrow it, and it can be reclaimed.
+	// Min is the guarantee. Others may borrow it while it is unused, and preemption.reclaim
+	// takes it back.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="!string(self).startsWith('-')",message="must not be negative"
@@ -258,7 +261,7 @@ type Quota struct {
 	// +optional
 	LendingLimit *resource.Quantity `json:"lendingLimit,omitempty"`
 
-	// Max is never exceeded by an admission. Unset means no limit.
+	// Max is the limit: no job is admitted that would exceed it. Unset means no limit.
 	// +kubebuilder:validation:XIntOrString
 	// +kubebuilder:validation:MaxLength=32
 	// +kubebuilder:validation:XValidation:rule="!string(self).startsWith('-')",message="must not be negative"
@@ -354,7 +357,7 @@ type QueueStatus struct {
 	// +optional
 	Used map[string]resource.Quantity `json:"used,omitempty"`
 
-	// AwaitingNodes is what jobs that are scaling up ask for, apart from used.
+	// AwaitingNodes is what the jobs that wait for new nodes will use. It is not part of used.
 	// +optional
 	AwaitingNodes map[string]resource.Quantity `json:"awaitingNodes,omitempty"`
 
@@ -370,8 +373,8 @@ type QueueStatus struct {
 	// +optional
 	History QueueHistory `json:"history,omitzero"`
 
-	// AvoidedNodes failed several jobs in a row, the last in this queue. Every queue
-	// tries them last.
+	// AvoidedNodes are nodes on which several jobs failed in a row, the last of them from
+	// this queue. Every queue tries them last.
 	// +listType=map
 	// +listMapKey=name
 	// +kubebuilder:validation:MaxItems=64
@@ -387,11 +390,11 @@ type QueueStatus struct {
 
 // QueueHistory changes only when a job starts or ends.
 type QueueHistory struct {
-	// Borrowed is set under a parent that has a halfLife.
+	// Borrowed is the past use beyond the guarantee. It is set under a parent with a halfLife.
 	// +optional
 	Borrowed *PastUse `json:"borrowed,omitempty"`
 
-	// RunTimes are by group of like jobs, most recent first.
+	// RunTimes has one entry for each namespace and job size, most recent first.
 	// +kubebuilder:validation:MaxItems=64
 	// +listType=atomic
 	// +optional

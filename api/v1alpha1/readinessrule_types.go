@@ -214,7 +214,7 @@ type ReadinessRuleStatus struct {
 	// Starting counts nodes with the startup taint.
 	// +optional
 	Starting int32 `json:"starting"`
-	// Stuck counts those past startupTimeout.
+	// Stuck counts starting nodes past startupTimeout.
 	// +optional
 	Stuck int32 `json:"stuck"`
 	// Ready counts running nodes that pass.

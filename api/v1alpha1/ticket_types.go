@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Ticket is one job's entry in the ledger: why it waits, or what it holds. The
+// Ticket is gpugate's record of one queued job: why it waits, or what it holds. The
 // job owns it and only gpugate writes it. It has no status subresource, so that
 // one write records a whole decision and a backup restores it.
 //
@@ -43,7 +43,7 @@ type TicketSpec struct {
 	Priority int32 `json:"priority"`
 
 	// QueuedAt orders jobs of one priority, earliest first. It is finer than the
-	// job's creation time. Of evictions, only one at a time limit changes it.
+	// job's creation time. An evicted job keeps it, unless it reached its time limit.
 	// +kubebuilder:validation:Type=string
 	// +kubebuilder:validation:Pattern=`^[-0-9]{10}T[0-9:]{8}\.[0-9]{6}(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$`
 	// +optional
@@ -73,7 +73,7 @@ type TicketStatus struct {
 	// +optional
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 
-	// Position is the job's place in its Queue, from 1. It is coarse far back.
+	// Position is the job's place in its Queue, from 1. Past 32 it is approximate.
 	// +optional
 	Position int32 `json:"position,omitempty"`
 
@@ -89,7 +89,7 @@ type TicketStatus struct {
 	// +optional
 	ScaleUp *ScaleUpStatus `json:"scaleUp,omitempty"`
 
-	// Evaluation is set on a job that is only evaluated.
+	// Evaluation is what would happen to a job with gpugate.dev/evaluate-only.
 	// +optional
 	Evaluation *Evaluation `json:"evaluation,omitempty"`
 
@@ -97,15 +97,15 @@ type TicketStatus struct {
 	// +optional
 	Dispatch *DispatchStatus `json:"dispatch,omitempty"`
 
-	// Preempting is true while room that evicted jobs are leaving is kept for this one.
+	// Preempting is true while the job waits for the pods that it evicted to exit.
 	// +optional
 	Preempting bool `json:"preempting,omitempty"`
 
-	// Reserving is true while nodes are kept for the job as they drain.
+	// Reserving is true while nodes or quota are kept for the job as they come free.
 	// +optional
 	Reserving bool `json:"reserving,omitempty"`
 
-	// Reservation says which those are. It is only a report, and is never read back.
+	// Reservation lists the kept nodes. It is a report: the controller never reads it back.
 	// +listType=map
 	// +listMapKey=name
 	// +optional
@@ -122,10 +122,12 @@ type TicketStatus struct {
 
 // Run is when, where and on what a job ran.
 type Run struct {
+	// AdmittedAt is when the run began.
 	AdmittedAt metav1.Time `json:"admittedAt"`
-	EndedAt    metav1.Time `json:"endedAt"`
+	// EndedAt is when the job finished or was evicted.
+	EndedAt metav1.Time `json:"endedAt"`
 
-	// Reason is Finished, or that of the eviction.
+	// Reason is Finished, or the reason of the eviction.
 	Reason string `json:"reason"`
 
 	// Cluster is the WorkerCluster, if any.
@@ -137,7 +139,7 @@ type Run struct {
 	// +optional
 	Products []string `json:"products,omitempty"`
 
-	// PodSets are as they were when the job had the most pods.
+	// PodSets are the job's nodes and charges when it had the most pods.
 	// +listType=map
 	// +listMapKey=name
 	// +optional
@@ -146,11 +148,11 @@ type Run struct {
 
 // ExpectedStart assumes that no later job goes ahead, and that no node fails.
 type ExpectedStart struct {
-	// Likely goes by how long like jobs have run.
+	// Likely assumes that jobs run as long as similar ones have.
 	// +optional
 	Likely *metav1.Time `json:"likely,omitempty"`
 
-	// Latest has every job run to its time limit.
+	// Latest assumes that every job runs to its time limit.
 	// +optional
 	Latest *metav1.Time `json:"latest,omitempty"`
 }
@@ -255,12 +257,12 @@ type ClaimUsage struct {
 
 // ScaleUpStatus is the progress of a job's request for nodes.
 type ScaleUpStatus struct {
-	// Pool is the GPUPool that is asked to grow. It is empty when placeholders
-	// mirror the job and the autoscaler chooses.
+	// Pool is the GPUPool that is asked to grow. It is empty when no GPUPool
+	// applies and the autoscaler chooses.
 	// +optional
 	Pool string `json:"pool,omitempty"`
 
-	// Domain is the value of the job's require-same label that nodes are bought in.
+	// Domain is the value of the job's require-same label that the new nodes will have.
 	// +optional
 	Domain string `json:"domain,omitempty"`
 
@@ -269,11 +271,11 @@ type ScaleUpStatus struct {
 	// +optional
 	Asked int32 `json:"asked"`
 
-	// Joined counts those of them that have registered.
+	// Joined counts the new nodes that have registered.
 	// +optional
 	Joined int32 `json:"joined"`
 
-	// Ready counts those of them that are usable.
+	// Ready counts the new nodes that are usable.
 	// +optional
 	Ready int32 `json:"ready"`
 
@@ -310,13 +312,14 @@ type ScaleUpFailure struct {
 
 // Evictions records the admissions that a job has lost.
 type Evictions struct {
-	// Count is how many there were.
+	// Count is the number of evictions.
 	Count int32 `json:"count"`
 
-	// LastReason is the reason of the latest one.
+	// LastReason is the reason of the latest eviction.
 	LastReason string `json:"lastReason"`
 
-	// By is the preemptor as NAMESPACE/NAME, if the latest was a preemption.
+	// By is the preemptor as NAMESPACE/NAME, if the latest was a preemption by a
+	// job of the same namespace. Jobs of other namespaces are not named.
 	// +optional
 	By string `json:"by,omitempty"`
 

@@ -18,7 +18,8 @@ type UsageRecord struct {
 
 // UsageRecordStatus is a day's totals, and how fast each grows.
 type UsageRecordStatus struct {
-	// Through is when the totals end. In the latest record they go on growing from then.
+	// Through is the time up to which the rows are summed. In the latest record, each row
+	// has grown at the rate milliGPUs since then.
 	Through metav1.Time `json:"through"`
 
 	// +kubebuilder:validation:MaxItems=2048
@@ -32,25 +33,28 @@ type UsageRow struct {
 	// State is as in `gpugate usage`.
 	State GPUState `json:"state"`
 
+	// Queue is the one that used the GPUs, or that they were kept for.
 	// +kubebuilder:validation:MaxLength=63
 	// +optional
 	Queue string `json:"queue,omitempty"`
 
+	// Namespace is that of the jobs or pods.
 	// +kubebuilder:validation:MaxLength=63
 	// +optional
 	Namespace string `json:"namespace,omitempty"`
 
+	// Pool is the nodes' GPUPool, or worker/NAME.
 	// +kubebuilder:validation:MaxLength=260
 	// +optional
 	Pool string `json:"pool,omitempty"`
 
-	// MilliGPUSeconds is the total.
+	// MilliGPUSeconds is the total time, in thousandths of a GPU-second.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=1000000000000000
 	// +optional
 	MilliGPUSeconds int64 `json:"milliGPUSeconds,omitempty"`
 
-	// MilliGPUs is what it grows by each second.
+	// MilliGPUs is the number of GPUs in this state at the record's end, in thousandths.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=10000000000
 	// +optional

@@ -155,6 +155,21 @@ func TestTheEngineTakesWhateverTheCRDsAccept(t *testing.T) {
 	}
 }
 
+func TestQueuesRefuseFieldsThatWouldDoNothing(t *testing.T) {
+	c := testenv.Shared(t)
+	for _, mode := range []string{"workers: [east]", "kueue: {clusterQueues: [main]}"} {
+		for field, refusal := range map[string]string{
+			"moveOffUnhealthy: true": "moveOffUnhealthy excludes", "runTime: {max: 1h}": "runTime excludes", "moveOffUnhealthy: false": "",
+		} {
+			text := fmt.Sprintf("apiVersion: gpugate.dev/v1alpha1\nkind: Queue\nmetadata: {name: q}\nspec: {%s, %s}", mode, field)
+			err := c.Client.Create(t.Context(), must(manifest.Decode([]byte(text)))[0], client.DryRunAll)
+			if (err == nil) != (refusal == "") || !strings.Contains(fmt.Sprint(err), refusal) {
+				t.Errorf("%s with %s: got %v, want %q", field, mode, err, refusal)
+			}
+		}
+	}
+}
+
 func hasStatusSubresource(object client.Object) bool {
 	return object.GetObjectKind().GroupVersionKind().Kind != "Ticket"
 }

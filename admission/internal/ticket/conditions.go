@@ -120,7 +120,19 @@ func (t *Ticket) WaitingSince() time.Time {
 
 // SetEvaluation records what would be done with a job that is only evaluated.
 func (t *Ticket) SetEvaluation(verdict v1alpha1.Verdict, message string) {
-	setDeep(t, &t.object.Status.Evaluation, &v1alpha1.Evaluation{Verdict: verdict, Message: shorten(message)})
+	evaluation := &v1alpha1.Evaluation{Verdict: verdict, Message: shorten(message)}
+	if before := t.object.Status.Evaluation; before != nil {
+		evaluation.Explanation = before.Explanation
+	}
+	setDeep(t, &t.object.Status.Evaluation, evaluation)
+}
+
+// SetExplanation adds to the evaluation, which must be set. With nil it changes nothing.
+func (t *Ticket) SetExplanation(explanation *v1alpha1.Explanation) {
+	if explanation != nil {
+		explanation.Message = shorten(explanation.Message)
+		setDeep(t, &t.object.Status.Evaluation.Explanation, explanation)
+	}
 }
 
 // RemoveEvaluation undoes SetEvaluation.

@@ -73,28 +73,29 @@ spec:
                     type: string
                   type: array
                 description: |-
-                  Domains are, by node label, where a require-same gang may get new nodes, best
-                  first.
+                  Domains lists, for a node label such as the zone, the values that new nodes can
+                  have, best first. Jobs with gpugate.dev/require-same get their nodes in one of them.
                 maxProperties: 16
                 type: object
               maxNodes:
                 description: |-
-                  MaxNodes is the largest size to ask for. Unset, it is the autoscaler's limit, if
-                  visible.
+                  MaxNodes is the most nodes that the pool may have. Unset, it is the autoscaler's
+                  limit, if gpugate can read that.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               maxNodesPerDomain:
-                description: MaxNodesPerDomain is the same for each value in domains,
-                  such as a zone.
+                description: MaxNodesPerDomain is the most nodes in each domain, such
+                  as a zone.
                 format: int32
                 maximum: 100000
                 minimum: 0
                 type: integer
               node:
-                description: Node is the shape of one node. What it leaves out is
-                  learned.
+                description: |-
+                  Node is the pool's shape: what one empty node offers. What it leaves out is learned
+                  from a ready node.
                 properties:
                   allocatable:
                     additionalProperties:
@@ -141,7 +142,7 @@ spec:
                     description: Devices are what DRA drivers publish for the node,
                       4096 at most.
                     items:
-                      description: DeviceGroup is a number of like devices.
+                      description: DeviceGroup is a number of identical devices.
                       properties:
                         allowMultipleAllocations:
                           description: AllowMultipleAllocations lets claims share
@@ -378,8 +379,9 @@ spec:
               nodeSelector:
                 additionalProperties:
                   type: string
-                description: NodeSelector is labels of the autoscaler's template for
-                  the pool.
+                description: |-
+                  NodeSelector selects the pool's nodes. Use only labels that the autoscaler's node
+                  template has.
                 maxProperties: 32
                 minProperties: 1
                 type: object
@@ -432,7 +434,7 @@ spec:
                 minimum: -2147483648
                 type: integer
               conditions:
-                description: Conditions holds ShapeKnown.
+                description: Conditions has ShapeKnown.
                 items:
                   description: Condition contains details for one aspect of the current
                     state of this API Resource.
@@ -540,7 +542,7 @@ spec:
                     description: Devices are what DRA drivers publish for the node,
                       4096 at most.
                     items:
-                      description: DeviceGroup is a number of like devices.
+                      description: DeviceGroup is a number of identical devices.
                       properties:
                         allowMultipleAllocations:
                           description: AllowMultipleAllocations lets claims share

@@ -78,18 +78,19 @@ spec:
               bindTimeout:
                 default: 2m
                 description: |-
-                  BindTimeout is how long a released pod may stay unbound before its job is
+                  BindTimeout is how long an admitted job's pod may stay unscheduled before the job is
                   requeued.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a positive duration such as 2m
                   rule: duration(self) > duration('0s')
               fairShare:
-                description: FairShare says how this queue's children share.
+                description: FairShare says how past use counts when this queue's
+                  children share GPUs.
                 properties:
                   halfLife:
-                    description: HalfLife is how fast past use fades. With 0s only
-                      present use counts.
+                    description: HalfLife is the time after which past use counts
+                      half. With 0s only present use counts.
                     type: string
                     x-kubernetes-validations:
                     - message: must be a duration such as 24h
@@ -97,8 +98,8 @@ spec:
                 type: object
               kueue:
                 description: |-
-                  Kueue puts the queue in front of Kueue. It excludes quotas, parent, preemption
-                  and runTime.
+                  Kueue makes the queue hold Kueue's Workloads until they fit on ready nodes. It excludes quotas, parent, preemption,
+                  runTime, moveOffUnhealthy and workers.
                 properties:
                   clusterQueues:
                     description: ClusterQueues are those whose Workloads wait for
@@ -122,7 +123,7 @@ spec:
                 description: |-
                   MoveOffUnhealthy requeues a job, with no failure counted, when its GPU is fenced
                   or its node unhealthy. The cluster moves jobs off at most one node a minute. It
-                  has no effect with kueue or workers.
+                  excludes kueue and workers.
                 type: boolean
               namespaceSelector:
                 description: NamespaceSelector says who may submit. Empty means everyone.
@@ -173,8 +174,8 @@ spec:
               order:
                 default: Age
                 description: |-
-                  Order sorts jobs of one priority: by Age, or ShortFirst, by GPUs times
-                  expected run time until a job has waited reserveAfter.
+                  Order sorts jobs of one priority. Age is oldest first. ShortFirst goes by GPUs times
+                  expected run time, but a job that has waited reserveAfter goes ahead by age.
                 enum:
                 - Age
                 - ShortFirst
@@ -187,8 +188,9 @@ spec:
                 type: string
               policy:
                 default: Priority
-                description: Policy says whether a job that cannot run is passed over,
-                  or blocks the queue.
+                description: |-
+                  Policy says what becomes of the jobs behind one that cannot run. With Priority they
+                  may start first; with Block they wait.
                 enum:
                 - Priority
                 - Block
@@ -254,8 +256,8 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      description: Max is never exceeded by an admission. Unset means
-                        no limit.
+                      description: 'Max is the limit: no job is admitted that would
+                        exceed it. Unset means no limit.'
                       maxLength: 32
                       pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                       x-kubernetes-int-or-string: true
@@ -266,8 +268,9 @@ spec:
                       anyOf:
                       - type: integer
                       - type: string
-                      description: 'Min is guaranteed: others may borrow it, and it
-                        can be reclaimed.'
+                      description: |-
+                        Min is the guarantee. Others may borrow it while it is unused, and preemption.reclaim
+                        takes it back.
                       maxLength: 32
                       pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                       x-kubernetes-int-or-string: true
@@ -318,8 +321,8 @@ spec:
                   rule: duration(self) >= duration('0s')
               reserveAfter:
                 description: |-
-                  ReserveAfter is how long the first job waits before nodes are kept for it.
-                  Unset, it follows the queue's run times.
+                  ReserveAfter is how long the queue's first job waits before nodes are kept for it
+                  as they come free. Unset, it is about three times the run time of the queue's jobs.
                 type: string
                 x-kubernetes-validations:
                 - message: must be a duration such as 10m
@@ -385,8 +388,8 @@ spec:
                 type: object
               spanPools:
                 description: |-
-                  SpanPools lets a gang run across the queue's pools, as a job with
-                  min-pods always may.
+                  SpanPools lets one job's pods run in several of the queue's pools. A job with
+                  gpugate.dev/min-pods always may.
                 type: boolean
               stopPolicy:
                 default: None
@@ -407,8 +410,8 @@ spec:
                 - type: integer
                 - type: string
                 description: |-
-                  Weight is its share, among siblings, of what is borrowed. Unset, it is its
-                  guaranteed GPUs, or else 1.
+                  Weight is the queue's share, relative to its siblings, of the GPUs that they use
+                  beyond their guarantees. Unset, it is the number of its guaranteed GPUs, or else 1.
                 maxLength: 64
                 pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                 x-kubernetes-int-or-string: true
@@ -442,6 +445,10 @@ spec:
                 limit where the jobs are run'
               rule: '!has(self.runTime) || size(self.?kueue.?clusterQueues.orValue([]))
                 + size(self.?workers.orValue([])) == 0'
+            - message: 'moveOffUnhealthy excludes kueue.clusterQueues and workers:
+                it moves only jobs whose pods this Queue places'
+              rule: '!self.?moveOffUnhealthy.orValue(false) || size(self.?kueue.?clusterQueues.orValue([]))
+                + size(self.?workers.orValue([])) == 0'
           status:
             description: QueueStatus covers the queue and every queue below it.
             properties:
@@ -453,8 +460,8 @@ spec:
                 type: integer
               avoidedNodes:
                 description: |-
-                  AvoidedNodes failed several jobs in a row, the last in this queue. Every queue
-                  tries them last.
+                  AvoidedNodes are nodes on which several jobs failed in a row, the last of them from
+                  this queue. Every queue tries them last.
                 items:
                   description: AvoidedNode is a node that is used only when no other
                     has room.
@@ -489,8 +496,8 @@ spec:
                   maxLength: 64
                   pattern: ^[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?0*[0-9]{1,4})?$
                   x-kubernetes-int-or-string: true
-                description: AwaitingNodes is what jobs that are scaling up ask for,
-                  apart from used.
+                description: AwaitingNodes is what the jobs that wait for new nodes
+                  will use. It is not part of used.
                 type: object
               conditions:
                 description: Conditions are Valid and CanScaleUp.
@@ -586,7 +593,8 @@ spec:
                     - rmsSeconds
                     type: object
                   borrowed:
-                    description: Borrowed is set under a parent that has a halfLife.
+                    description: Borrowed is the past use beyond the guarantee. It
+                      is set under a parent with a halfLife.
                     properties:
                       at:
                         description: At is when the number last changed.
@@ -615,7 +623,8 @@ spec:
                     - current
                     type: object
                   runTimes:
-                    description: RunTimes are by group of like jobs, most recent first.
+                    description: RunTimes has one entry for each namespace and job
+                      size, most recent first.
                     items:
                       description: RunTimes sums up how long some jobs ran. Recent
                         ones count most.

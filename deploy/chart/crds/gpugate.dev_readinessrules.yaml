@@ -507,7 +507,7 @@ spec:
                 minimum: -2147483648
                 type: integer
               stuck:
-                description: Stuck counts those past startupTimeout.
+                description: Stuck counts starting nodes past startupTimeout.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648

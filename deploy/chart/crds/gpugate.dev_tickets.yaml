@@ -52,7 +52,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: |-
-          Ticket is one job's entry in the ledger: why it waits, or what it holds. The
+          Ticket is gpugate's record of one queued job: why it waits, or what it holds. The
           job owns it and only gpugate writes it. It has no status subresource, so that
           one write records a whole decision and a backup restores it.
         properties:
@@ -111,7 +111,7 @@ spec:
               queuedAt:
                 description: |-
                   QueuedAt orders jobs of one priority, earliest first. It is finer than the
-                  job's creation time. Of evictions, only one at a time limit changes it.
+                  job's creation time. An evicted job keeps it, unless it reached its time limit.
                 format: date-time
                 pattern: ^[-0-9]{10}T[0-9:]{8}\.[0-9]{6}(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
@@ -582,8 +582,27 @@ spec:
                     x-kubernetes-list-type: map
                 type: object
               evaluation:
-                description: Evaluation is set on a job that is only evaluated.
+                description: Evaluation is what would happen to a job with gpugate.dev/evaluate-only.
                 properties:
+                  explanation:
+                    description: Explanation is set once, if the annotation gpugate.dev/evaluate-only
+                      is "explain".
+                    properties:
+                      message:
+                        description: Message gives the cause of the verdict.
+                        type: string
+                      outlook:
+                        description: Outlook is Now, AfterPreemption, OnNewNodes,
+                          IfAutoscaled, Later or Never.
+                        type: string
+                      verdict:
+                        description: 'Verdict is about nodes alone: Fits, WaitingForNodes,
+                          NoFit or Invalid.'
+                        type: string
+                    required:
+                    - outlook
+                    - verdict
+                    type: object
                   message:
                     description: Message gives the cause.
                     type: string
@@ -613,17 +632,18 @@ spec:
                     minimum: -2147483648
                     type: integer
                   by:
-                    description: By is the preemptor as NAMESPACE/NAME, if the latest
-                      was a preemption.
+                    description: |-
+                      By is the preemptor as NAMESPACE/NAME, if the latest was a preemption by a
+                      job of the same namespace. Jobs of other namespaces are not named.
                     type: string
                   count:
-                    description: Count is how many there were.
+                    description: Count is the number of evictions.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
                   lastReason:
-                    description: LastReason is the reason of the latest one.
+                    description: LastReason is the reason of the latest eviction.
                     type: string
                   notBefore:
                     description: NotBefore is when the job may be admitted again.
@@ -639,12 +659,13 @@ spec:
                   that can be known.
                 properties:
                   latest:
-                    description: Latest has every job run to its time limit.
+                    description: Latest assumes that every job runs to its time limit.
                     format: date-time
                     pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                   likely:
-                    description: Likely goes by how long like jobs have run.
+                    description: Likely assumes that jobs run as long as similar ones
+                      have.
                     format: date-time
                     pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
@@ -653,6 +674,7 @@ spec:
                 description: LastRun is the latest admission that has ended.
                 properties:
                   admittedAt:
+                    description: AdmittedAt is when the run began.
                     format: date-time
                     pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
@@ -660,12 +682,13 @@ spec:
                     description: Cluster is the WorkerCluster, if any.
                     type: string
                   endedAt:
+                    description: EndedAt is when the job finished or was evicted.
                     format: date-time
                     pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                     type: string
                   podSets:
-                    description: PodSets are as they were when the job had the most
-                      pods.
+                    description: PodSets are the job's nodes and charges when it had
+                      the most pods.
                     items:
                       description: PodSetAdmission places the pods of one shape.
                       properties:
@@ -828,7 +851,7 @@ spec:
                     type: array
                     x-kubernetes-list-type: set
                   reason:
-                    description: Reason is Finished, or that of the eviction.
+                    description: Reason is Finished, or the reason of the eviction.
                     type: string
                 required:
                 - admittedAt
@@ -836,19 +859,19 @@ spec:
                 - reason
                 type: object
               position:
-                description: Position is the job's place in its Queue, from 1. It
-                  is coarse far back.
+                description: Position is the job's place in its Queue, from 1. Past
+                  32 it is approximate.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
               preempting:
-                description: Preempting is true while room that evicted jobs are leaving
-                  is kept for this one.
+                description: Preempting is true while the job waits for the pods that
+                  it evicted to exit.
                 type: boolean
               reservation:
-                description: Reservation says which those are. It is only a report,
-                  and is never read back.
+                description: 'Reservation lists the kept nodes. It is a report: the
+                  controller never reads it back.'
                 items:
                   description: PodSetAdmission places the pods of one shape.
                   properties:
@@ -1004,8 +1027,8 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               reserving:
-                description: Reserving is true while nodes are kept for the job as
-                  they drain.
+                description: Reserving is true while nodes or quota are kept for the
+                  job as they come free.
                 type: boolean
               scaleUp:
                 description: ScaleUp is set from the first time the job asks for nodes
@@ -1028,7 +1051,7 @@ spec:
                     type: integer
                   domain:
                     description: Domain is the value of the job's require-same label
-                      that nodes are bought in.
+                      that the new nodes will have.
                     type: string
                   failures:
                     description: Failures has the latest failure of each pool and
@@ -1061,18 +1084,18 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   joined:
-                    description: Joined counts those of them that have registered.
+                    description: Joined counts the new nodes that have registered.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
                   pool:
                     description: |-
-                      Pool is the GPUPool that is asked to grow. It is empty when placeholders
-                      mirror the job and the autoscaler chooses.
+                      Pool is the GPUPool that is asked to grow. It is empty when no GPUPool
+                      applies and the autoscaler chooses.
                     type: string
                   ready:
-                    description: Ready counts those of them that are usable.
+                    description: Ready counts the new nodes that are usable.
                     format: int32
                     maximum: 2147483647
                     minimum: -2147483648

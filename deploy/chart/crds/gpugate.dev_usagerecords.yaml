@@ -51,24 +51,30 @@ spec:
                     for one tenant in one pool.
                   properties:
                     milliGPUSeconds:
-                      description: MilliGPUSeconds is the total.
+                      description: MilliGPUSeconds is the total time, in thousandths
+                        of a GPU-second.
                       format: int64
                       maximum: 1000000000000000
                       minimum: 0
                       type: integer
                     milliGPUs:
-                      description: MilliGPUs is what it grows by each second.
+                      description: MilliGPUs is the number of GPUs in this state at
+                        the record's end, in thousandths.
                       format: int64
                       maximum: 10000000000
                       minimum: 0
                       type: integer
                     namespace:
+                      description: Namespace is that of the jobs or pods.
                       maxLength: 63
                       type: string
                     pool:
+                      description: Pool is the nodes' GPUPool, or worker/NAME.
                       maxLength: 260
                       type: string
                     queue:
+                      description: Queue is the one that used the GPUs, or that they
+                        were kept for.
                       maxLength: 63
                       type: string
                     state:
@@ -89,8 +95,9 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               through:
-                description: Through is when the totals end. In the latest record
-                  they go on growing from then.
+                description: |-
+                  Through is the time up to which the rows are summed. In the latest record, each row
+                  has grown at the rate milliGPUs since then.
                 format: date-time
                 pattern: ^[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z|[-+]([01][0-9]|2[0-3]):[0-5][0-9])$
                 type: string
