@@ -27,7 +27,8 @@ func Explain(cluster genericclioptions.RESTClientGetter) *cobra.Command {
 		Use:   "explain (-f JOB [--cluster FILE] | KIND/NAME)",
 		Short: "Say whether a job will start, where, and if not why",
 		Long: fmt.Sprintf(`Judge a job as the controller would, on the live cluster or on a file. The first line says
-whether it will start. The verdict is about nodes alone, and sets the exit status:
+whether it will start. The verdict is about nodes alone, whatever the quota and whatever is kept
+for other jobs, and sets the exit status:
 
   Verdict          Exit
   Fits             0     all of its pods fit on ready nodes now

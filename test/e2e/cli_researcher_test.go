@@ -101,8 +101,16 @@ func TestResearcherSeesTheirStandingAndNoOthersJobs(t *testing.T) {
 	runCLI(t, c, "explain", as, "-f", fits).expect(2, "suspended copy", "forbidden")
 	letSubmit(t, c, "researcher")
 	runCLI(t, c, "explain", as, "-f", fits).expect(0, "Starts:    Yes, now", "Verdict:   Fits")
-	runCLI(t, c, "explain", as, "-f", cliJobFile(t, "", gpus("2"))).expect(1, "kept for a job of another namespace").lacks("secret")
-	runCLI(t, c, "explain", as, "-f", cliJobFile(t, "", gpus("4"))).expect(1, "Not yet: quota")
+	runCLI(t, c, "explain", as, "-f", cliJobFile(t, "", gpus("2"))).expect(0, "Starts:    Not yet: ", "kept for a job of another namespace", "Verdict:   Fits").lacks("secret")
+
+	// An administrator and a snapshot give the same answers, with no copy.
+	snapshot := cliFile(t, runCLI(t, c, "snapshot").expect(0).stdout)
+	for _, who := range []string{as, "--namespace=default", "--cluster=" + snapshot} {
+		runCLI(t, c, "explain", who, "-f", fits).expect(0, "Starts:    Yes, now")
+		runCLI(t, c, "explain", who, "-f", cliJobFile(t, "", gpus("2"))).expect(0, "Starts:    Not yet: ", "kept for a job of another namespace", "Verdict:   Fits")
+		runCLI(t, c, "explain", who, "-f", cliJobFile(t, "", gpus("4"))).expect(0, "Starts:    Not yet: quota", "Verdict:   Fits")
+		runCLI(t, c, "explain", who, "-f", cliJobFile(t, "", gpus("8"))).expect(1, "Starts:    No, unless something changes: quota", "Verdict:   NoFit")
+	}
 	const template = `{apiVersion: resource.k8s.io/v1, kind: ResourceClaimTemplate, metadata: {name: two},
   spec: {spec: {devices: {requests: [{name: g, exactly: {deviceClassName: gpu.nvidia.com, count: 2}}]}}}}`
 	runCLI(t, c, "explain", as, "-f", cliJobFile(t, template, fixture.FromTemplate("two"), fixture.InQueue("open"))).expect(0, "1 pod on node b")

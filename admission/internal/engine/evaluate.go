@@ -75,6 +75,7 @@ func (p *planner) evaluate(o *outcome) *outcome {
 	}
 
 	report := &outcome{action: evaluated, reason: v1alpha1.ReasonEvaluated, message: o.message, verdict: o.verdict, needsDryRun: o.needsDryRun, workers: o.workers}
+	report.explanation = p.explainEvaluated(o)
 	if o.action == admit {
 		report.verdict = v1alpha1.VerdictFits
 	} else if o.verdict == "" {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	resourcev1 "k8s.io/api/resource/v1"
@@ -20,6 +21,9 @@ import (
 
 // VerdictFits is the verdict that has no Ticket reason of the same name.
 const VerdictFits = "Fits"
+
+// EvaluateAndExplain is the value of the annotation evaluate-only that asks for an explanation too.
+const EvaluateAndExplain = "explain"
 
 // Explanation says whether a job would start, and whether its pods fit.
 type Explanation struct {
@@ -39,12 +43,14 @@ type Explanation struct {
 
 // Explain plans a job that is not queued against the objects that were set, and commits
 // nothing. realPods are dry-run pods by pod set; without them the templates are judged.
+// now is when the objects were read, or zero if that is not known.
 // It is for an engine that knows no jobs and on which Decide is never called.
-func (e *Engine) Explain(ctx context.Context, object *jobs.Job, realPods map[string]*corev1.Pod) Explanation {
+func (e *Engine) Explain(ctx context.Context, now time.Time, object *jobs.Job, realPods map[string]*corev1.Pod) Explanation {
 	if _, err := termsOf(object); err != nil {
 		return explainInvalid(err.Error())
 	}
 	s := e.state
+	s.now = now
 	s.pools.canRequest = true
 	e.refreshDerived()
 	e.accountForTickets()
@@ -96,9 +102,7 @@ func (e *Engine) explainIn(ctx context.Context, job *jobState, queue *quota.Queu
 		}
 	}
 
-	c := newCycle(ctx, s)
-	c.assumeBootingNodes()
-	return explain(c, s.newRequest(job, queue))
+	return s.explain(ctx, s.newRequest(job, queue))
 }
 
 func explainInvalid(message string) Explanation {
@@ -133,18 +137,44 @@ func (e *Engine) accountForTickets() {
 	}
 }
 
-func explain(c *cycle, r *request) Explanation {
+// explain judges the job behind those that are ahead of it, and then on nodes alone.
+func (s *state) explain(ctx context.Context, r *request) Explanation {
 	if r.invalid != nil {
 		return explainInvalid(r.invalid.Error())
 	}
 	if len(r.podSets) == 0 {
 		return Explanation{Outlook: StartsNow, Verdict: VerdictFits, Message: "the job wants no pods"}
 	}
+	x := s.judgeOnNodes(ctx, r)
+	if x.Verdict == v1alpha1.ReasonInvalid {
+		return x
+	}
+
+	ahead := s.nomineesAhead(r)
+	c := newCycle(ctx, s)
+	c.assumeBootingNodes()
+	for _, n := range ahead {
+		if n.reserved != nil {
+			c.addReservation(&request{job: n.jobState, queue: n.queue}, n.reserved)
+		}
+	}
 	p := c.newPlanner(r)
 	o := p.findCapacity()
-	x := Explanation{Reason: o.reason, Notes: notesOn(o)}
+	x.Reason = o.reason
+	x.Notes = notesOn(o)
 	x.Outlook, x.Obstacle = p.outlookOf(o)
-	// The verdict is about nodes alone.
+	if i := slices.IndexFunc(ahead, func(n *nominee) bool { return p.mayHinder(n, o.assignments) }); i >= 0 && o.action == admit {
+		x.Outlook = CannotTell
+		x.Obstacle = "it fits, but " + ahead[i].nameFor(r.job) + " is ahead of it, and only the controller knows how much is kept for that job"
+	}
+	return x
+}
+
+// judgeOnNodes gives the verdict, which leaves out quota and whatever is kept for waiting jobs.
+func (s *state) judgeOnNodes(ctx context.Context, r *request) (x Explanation) {
+	c := newCycle(ctx, s)
+	c.assumeBootingNodes()
+	o := c.newPlanner(r).findCapacity()
 	if o.misfit != nil && cmp.Or(o.misfit.onPresentNodes, o.misfit).overQuota {
 		unlimited := *r
 		unlimited.queue = withoutQuota(r.queue.Spec)
@@ -168,6 +198,19 @@ func explain(c *cycle, r *request) Explanation {
 		x.Message = cmp.Or(o.misfit.onPresentNodes, o.misfit).message()
 	}
 	return x
+}
+
+// explainEvaluated answers `gpugate explain` for a user who may not read the cluster. It takes
+// further searches, so it is done only on request, and only for a job's first evaluation.
+func (p *planner) explainEvaluated(o *outcome) *v1alpha1.Explanation {
+	_, isLocal := p.job.mode.(*localMode)
+	isAsked := p.job.object.Annotations[v1alpha1.AnnotationEvaluateOnly] == EvaluateAndExplain
+	if !isAsked || !isLocal || p.cycle.isForecast || p.job.ticket.Status().Evaluation != nil || o.action == reject {
+		return nil
+	}
+	outlook, _ := p.outlookOf(o)
+	onNodes := p.cycle.judgeOnNodes(p.cycle.ctx, p.request)
+	return &v1alpha1.Explanation{Outlook: string(outlook), Verdict: onNodes.Verdict, Message: onNodes.Message}
 }
 
 // notesOn says which quota a job lacks, and what would be done for it or why nothing would.

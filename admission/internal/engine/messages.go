@@ -65,6 +65,7 @@ func (c *cycle) tell(job *jobState, class *classState, o *outcome) (current bool
 		t.RemoveEvaluation()
 	} else if before := t.Status().Evaluation; write || before == nil || before.Verdict != o.verdict {
 		t.SetEvaluation(o.verdict, o.message())
+		t.SetExplanation(o.explanation)
 		write = true
 	}
 	if write {

@@ -77,6 +77,8 @@ type outcome struct {
 	needsDryRun bool
 	// verdict is what the outcome is worth to a manager cluster.
 	verdict v1alpha1.Verdict
+	// explanation is set if the job has asked for one.
+	explanation *v1alpha1.Explanation
 
 	forecast *kueueForecast
 	workers  *workerPlan

@@ -40,7 +40,7 @@ func (w *world) explain(name string) engine.Explanation {
 	for _, ticket := range w.tickets {
 		e.Set(ticket)
 	}
-	return e.Explain(context.Background(), &w.jobs[name].Job, nil)
+	return e.Explain(context.Background(), w.now, &w.jobs[name].Job, nil)
 }
 
 func TestTheControllerExplainAndEvaluationGiveOneAnswer(t *testing.T) {

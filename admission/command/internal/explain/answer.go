@@ -144,18 +144,28 @@ func verdictOfWorkers(t *Ticket) (verdict string) {
 	return verdict
 }
 
-// fromEvaluation records the controller's answer about a stand-in for the job. It has no
-// verdict if something other than nodes is in the way, since the controller then looks no further.
+// fromEvaluation records the controller's answer about a stand-in for the job. There is no explanation
+// from workers, from an earlier release, or of a job that may not wait in its queue.
 func (a *Answer) fromEvaluation(ticket *v1alpha1.Ticket) {
 	evaluation := ticket.Status.Evaluation
 	a.reason = cmp.Or(meta.FindStatusCondition(ticket.Status.Conditions, v1alpha1.ConditionAdmitted), &metav1.Condition{}).Reason
 	a.Outlook = outlookOf(ticket, a.reason)
 	a.Message = evaluation.Message
 	a.Obstacle = evaluation.Message
-	switch {
+	if a.Outlook == engine.StartsNow {
+		a.Obstacle = ""
+	}
+	switch explanation := evaluation.Explanation; {
+	case explanation != nil:
+		a.Outlook = engine.Outlook(explanation.Outlook)
+		a.Verdict = explanation.Verdict
+		a.Message = explanation.Message
+		if strings.Contains(a.Obstacle, "; ") && !strings.HasPrefix(a.Obstacle, a.Message) {
+			// The first line has only the gist of it.
+			a.Notes = append(a.Notes, a.Obstacle)
+		}
 	case evaluation.Verdict == v1alpha1.VerdictFits:
 		a.Verdict = verdictFits
-		a.Obstacle = ""
 	case evaluation.Message == engine.WouldAwaitStartingNodes:
 		a.Verdict = v1alpha1.ReasonWaitingForNodes
 	case evaluation.Verdict == v1alpha1.VerdictCanGrow, evaluation.Verdict == v1alpha1.VerdictMayGrow:

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os/signal"
 	"slices"
+	"syscall"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -19,6 +21,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/gpugate/gpugate/admission/internal/engine"
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -37,24 +40,17 @@ func (q *Question) askController(ctx context.Context, reader *jobs.Reader, job *
 	if err != nil {
 		return nil, err
 	}
-	var created []client.Object
-	create := func(obj client.Object) error {
-		// Once sent, a request is seen through, so that what it creates is known.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
-		defer cancel()
-		err := q.Live.Client.Create(ctx, obj)
-		if err == nil {
-			created = append(created, obj)
-		}
-		return err
-	}
-	defer func() { q.deleteAll(ctx, created) }()
+	// A terminal that closes must not leave the stand-in behind either.
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGHUP)
+	defer stop()
+	created := &temporaries{client: q.Live.Client, warnings: q.Warnings}
+	defer created.deleteAll(ctx)
 
 	newNames := map[string]string{}
 	for _, obj := range given.objects {
 		if template, ok := obj.(*resourcev1.ResourceClaimTemplate); ok && template.Namespace == job.Namespace {
-			temporary := &resourcev1.ResourceClaimTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: job.Namespace, GenerateName: standInPrefix}, Spec: template.Spec}
-			if err := create(temporary); err != nil {
+			temporary := &resourcev1.ResourceClaimTemplate{ObjectMeta: metav1.ObjectMeta{Namespace: job.Namespace}, Spec: template.Spec}
+			if err := created.create(ctx, temporary); err != nil {
 				return nil, err
 			}
 			newNames[template.Name] = temporary.Name
@@ -65,9 +61,10 @@ func (q *Question) askController(ctx context.Context, reader *jobs.Reader, job *
 		job.Queue = q.Live.defaultQueue(ctx, standIn)
 	}
 	standIn.SetLabels(map[string]string{v1alpha1.LabelQueue: job.Queue})
-	if err := create(standIn); err != nil {
+	if err := created.create(ctx, standIn); err != nil {
 		return nil, err
 	}
+	created.addLeftovers(ctx, standIn)
 
 	err = wait.PollUntilContextTimeout(ctx, pollInterval, answerTimeout, false, func(ctx context.Context) (bool, error) {
 		var list v1alpha1.TicketList
@@ -86,17 +83,6 @@ func (q *Question) askController(ctx context.Context, reader *jobs.Reader, job *
 func awaitsWorkers(ticket *v1alpha1.Ticket) bool {
 	admitted := meta.FindStatusCondition(ticket.Status.Conditions, v1alpha1.ConditionAdmitted)
 	return admitted != nil && admitted.Reason == v1alpha1.ReasonDispatching
-}
-
-// deleteAll goes on after an interrupt.
-func (q *Question) deleteAll(ctx context.Context, objects []client.Object) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), answerTimeout)
-	defer cancel()
-	for _, obj := range slices.Backward(objects) {
-		if err := q.Live.Client.Delete(ctx, obj, client.PropagationPolicy(metav1.DeletePropagationBackground)); client.IgnoreNotFound(err) != nil {
-			fmt.Fprintf(q.Warnings, "Warning: %s is left in namespace %s, and never runs: %v\n", obj.GetName(), obj.GetNamespace(), err)
-		}
-	}
 }
 
 // defaultQueue returns the queue that the cluster's policies would give a job, or else "default".
@@ -126,7 +112,7 @@ func standInFor(reader *jobs.Reader, job *jobs.Job, given *files) (standIn *obje
 	}
 	annotations := map[string]string{}
 	maps.Copy(annotations, job.Annotations)
-	annotations[v1alpha1.AnnotationEvaluateOnly] = "true"
+	annotations[v1alpha1.AnnotationEvaluateOnly] = engine.EvaluateAndExplain
 	standIn.Object["metadata"] = map[string]any{"namespace": job.Namespace, "generateName": standInPrefix}
 	standIn.SetAnnotations(annotations)
 	delete(standIn.Object, "status")

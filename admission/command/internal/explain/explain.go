@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -103,9 +102,6 @@ func (q *Question) Answer(ctx context.Context) (*Answer, error) {
 		}
 		answer.fromEvaluation(ticket)
 	}
-	if t := answer.Ticket; forbidden != nil && t != nil && t.Evictions != nil && !strings.HasPrefix(t.Evictions.By, job.Namespace+"/") {
-		t.Evictions.By = ""
-	}
 	answer.addStanding(job, slices.Concat(cluster, given.objects))
 	return answer, err
 }
@@ -150,7 +146,7 @@ func (q *Question) judge(ctx context.Context, answer *Answer, job *jobs.Job, clu
 	for _, object := range slices.DeleteFunc(slices.Concat(cluster, given.objects), keepsNoRoom) {
 		e.Set(object)
 	}
-	explanation := e.Explain(ctx, job, realPods)
+	explanation := e.Explain(ctx, snapshot.Time(cluster), job, realPods)
 	answer.Verdict, answer.Message, answer.PodSets = explanation.Verdict, explanation.Message, explanation.PodSets
 	answer.Notes = append(answer.Notes, explanation.Notes...)
 	// The controller knows the jobs ahead, but does not say whether a wait will ever end.

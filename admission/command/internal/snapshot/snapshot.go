@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -25,9 +26,12 @@ import (
 	"github.com/gpugate/gpugate/internal/autoscalers"
 )
 
-// annotationVersion is on the Namespace kube-system of a snapshot. It tells
-// which Kubernetes the file came from, without a kind that other tools would refuse.
-const annotationVersion = "gpugate.dev/kubernetes-version"
+// These are on the Namespace kube-system of a snapshot. They tell which Kubernetes
+// the file came from, and when, without a kind that other tools would refuse.
+const (
+	annotationVersion = "gpugate.dev/kubernetes-version"
+	annotationTime    = "gpugate.dev/snapshot-time"
+)
 
 // Take reads the cluster. The client needs objectfile.Scheme.
 func Take(ctx context.Context, c client.Client, server discovery.ServerVersionInterface) ([]runtime.Object, error) {
@@ -58,6 +62,7 @@ func Take(ctx context.Context, c client.Client, server discovery.ServerVersionIn
 			object.GetObjectKind().SetGroupVersionKind(kind.GroupVersionKind)
 			if namespace, ok := object.(*corev1.Namespace); ok && namespace.Name == metav1.NamespaceSystem {
 				metav1.SetMetaDataAnnotation(&namespace.ObjectMeta, annotationVersion, release)
+				metav1.SetMetaDataAnnotation(&namespace.ObjectMeta, annotationTime, time.Now().UTC().Format(time.RFC3339))
 			}
 		}
 		objects = append(objects, listed...)
@@ -82,10 +87,18 @@ func TakeAutoscalers(ctx context.Context, c client.Client) ([]runtime.Object, er
 }
 
 // Version returns the Kubernetes version that Take recorded, or "".
-func Version(objects []runtime.Object) string {
+func Version(objects []runtime.Object) string { return recorded(objects, annotationVersion) }
+
+// Time returns when Take read the cluster, or zero.
+func Time(objects []runtime.Object) time.Time {
+	taken, _ := time.Parse(time.RFC3339, recorded(objects, annotationTime))
+	return taken
+}
+
+func recorded(objects []runtime.Object, annotation string) string {
 	for _, object := range objects {
-		if namespace, ok := object.(*corev1.Namespace); ok && namespace.Annotations[annotationVersion] != "" {
-			return namespace.Annotations[annotationVersion]
+		if namespace, ok := object.(*corev1.Namespace); ok && namespace.Annotations[annotation] != "" {
+			return namespace.Annotations[annotation]
 		}
 	}
 	return ""
