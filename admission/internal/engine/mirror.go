@@ -43,7 +43,7 @@ func (p *scaleUpPlanner) askAutoscaler() *outcome {
 
 	plan := &scaleUpPlan{source: sc.source(), assignments: result.Assignments}
 	mirror := p.newMirror(sc)
-	planned := countByPodSet(p.podSets, plan.assignments)
+	planned := p.countsOf(plan.assignments)
 	counts := planned
 	if !result.Fits {
 		counts, plan.estimate = p.withinHeadroom(mirror)
@@ -224,7 +224,7 @@ func (p *scaleUpPlanner) mirrorSignal(mirror *scaleup.Mirror, plan *scaleUpPlan,
 		// Unlike placeholders, a request is answered once, so it asks for only what is missing.
 		signal.Request = scaleup.NewRequest(p.queue.Spec.ScaleUp, plan.source.Pool, counts, nodeNames(misleading))
 		counts = slices.Clone(counts)
-		for i, count := range countByPodSet(p.podSets, plan.assignments) {
+		for i, count := range p.countsOf(plan.assignments) {
 			counts[i] = max(0, counts[i]-count)
 		}
 		signal.Excluded = scaleup.Exclude(slices.Concat(misleading, planned), mirror.Autoscaler)
@@ -233,14 +233,6 @@ func (p *scaleUpPlanner) mirrorSignal(mirror *scaleup.Mirror, plan *scaleUpPlan,
 		signal.Groups = append(signal.Groups, mirror.Group(set.Pod.Object(), p.needs[i], counts[i]))
 	}
 	return signal
-}
-
-func countByPodSet(podSets []placement.PodSet, assignments []placement.Assignment) []int {
-	counts := make([]int, len(podSets))
-	for _, assignment := range assignments {
-		counts[slices.IndexFunc(podSets, func(set placement.PodSet) bool { return set.Name == assignment.PodSet })]++
-	}
-	return counts
 }
 
 // hasOtherQuota reports whether the job could go under another quota of the same resource.

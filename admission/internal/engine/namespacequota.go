@@ -45,7 +45,7 @@ func (p *planner) namespaceQuotaIn(s search) *namespaceQuota {
 	}
 	for job, assignments := range c.promised {
 		if job != p.job && job.namespace == namespace {
-			q.others = append(q.others, c.podsToCome(job, countBySet(assignments))...)
+			q.others = append(q.others, c.podsToCome(job, countByPodSet(assignments))...)
 		}
 	}
 	return q
@@ -53,7 +53,7 @@ func (p *planner) namespaceQuotaIn(s search) *namespaceQuota {
 
 // podsToCome returns the pods that a job has yet to make for its assignments, and for so many more.
 func (s *state) podsToCome(job *jobState, more map[string]int) (pods []resourcequota.Pods) {
-	missing := countBySet(nil)
+	missing := map[string]int{}
 	for _, counts := range []map[string]int{job.assignmentCounts(), more} {
 		for name, count := range counts {
 			missing[name] += count
@@ -70,14 +70,6 @@ func (s *state) podsToCome(job *jobState, more map[string]int) (pods []resourceq
 		}
 	}
 	return pods
-}
-
-func countBySet(assignments []placement.Assignment) map[string]int {
-	counts := map[string]int{}
-	for _, assignment := range assignments {
-		counts[assignment.PodSet]++
-	}
-	return counts
 }
 
 func (q *namespaceQuota) shortage(counts map[string]int) string {
@@ -108,7 +100,7 @@ func (q *namespaceQuota) trim(assignments []placement.Assignment) []placement.As
 		return assignments
 	}
 	for _, set := range q.podSets {
-		counts := countBySet(assignments)
+		counts := countByPodSet(assignments)
 		for _, other := range q.podSets {
 			if other.Name != set.Name {
 				counts[other.Name] = min(counts[other.Name], other.Min)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/podstate"
 )
 
 // trackedPod is a pod that waits at the gate, or that gpugate released.
@@ -41,9 +42,7 @@ type podHistory struct {
 	shape   *shape
 }
 
-func (p *trackedPod) hasEnded() bool {
-	return p.Status.Phase == corev1.PodSucceeded || p.Status.Phase == corev1.PodFailed
-}
+func (p *trackedPod) hasEnded() bool { return podstate.HasEnded(p.Pod) }
 
 // hasFailed counts a deletion as the Job controller does.
 func (p *trackedPod) hasFailed() bool {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gpugate/gpugate/admission/internal/jobs"
 	"github.com/gpugate/gpugate/admission/internal/placement"
+	"github.com/gpugate/gpugate/internal/podstate"
 )
 
 // preemptiblePods are in no queue, and only hold room until a real pod wants it. They do not count
@@ -34,7 +35,7 @@ func isPreemptible(pod *corev1.Pod) bool {
 // set reports whether the pod has freed its node.
 func (p *preemptiblePods) set(pod *corev1.Pod, exists bool) (freed bool) {
 	node := pod.Spec.NodeName
-	runs := exists && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed
+	runs := exists && !podstate.HasEnded(pod)
 	pods := p.byNode[node]
 	if pods == nil {
 		pods = map[types.UID]*placement.Pod{}

@@ -117,6 +117,23 @@ func (r *request) podCount() (count int) {
 	return count
 }
 
+// countsOf counts assignments in the order of podSets.
+func (r *request) countsOf(assignments []placement.Assignment) []int {
+	byName, counts := countByPodSet(assignments), make([]int, len(r.podSets))
+	for i, set := range r.podSets {
+		counts[i] = byName[set.Name]
+	}
+	return counts
+}
+
+func countByPodSet(assignments []placement.Assignment) map[string]int {
+	counts := map[string]int{}
+	for _, assignment := range assignments {
+		counts[assignment.PodSet]++
+	}
+	return counts
+}
+
 // wantsAccelerator reports whether the pod is one that belongs in a GPUPool.
 func (r *request) wantsAccelerator(pod *placement.Pod) bool {
 	i := slices.IndexFunc(r.podSets, func(set placement.PodSet) bool { return set.Pod == pod })

@@ -38,7 +38,7 @@ func (p preemptor) shrinkWherePossible(o *outcome, s search, scopes []scope) {
 			trial := s
 			trial.capacity = s.fork()
 			trial.staying = slices.DeleteFunc(slices.Concat(s.staying, victim.live), func(pod *trackedPod) bool { return slices.Contains(pods, pod) })
-			p.cycle.keep(trial.capacity, victim, slices.DeleteFunc(slices.Clone(matches), func(m match) bool { return slices.Contains(pods, m.pod) }))
+			p.cycle.keep(trial.capacity, victim, matchesWithout(matches, pods))
 			return trial
 		}
 		// The newest pods lose least.
@@ -48,13 +48,18 @@ func (p preemptor) shrinkWherePossible(o *outcome, s search, scopes []scope) {
 			_, misfit := p.fit(without(pods), scopes)
 			return misfit == nil
 		})
-		assignments, misfit := p.fit(without(surplus), scopes)
+		shrunk := without(surplus)
+		assignments, misfit := p.fit(shrunk, scopes)
 		if misfit == nil && len(surplus) > 0 && len(matches)-len(surplus) >= victim.minPodsToKeep() {
-			s = without(surplus)
+			s = shrunk
 			o.surplus[victim] = surplus
 			o.assignments = assignments
 		}
 	}
+}
+
+func matchesWithout(matches []match, pods []*trackedPod) []match {
+	return slices.DeleteFunc(slices.Clone(matches), func(m match) bool { return slices.Contains(pods, m.pod) })
 }
 
 // keep adds some of a job's assignments to capacity that lacks the job.
@@ -70,7 +75,7 @@ func (s *state) keep(c capacity, job *jobState, matches []match) {
 
 // shrink takes pods and their assignments from a job, which then waits to grow back.
 func (s *state) shrink(job *jobState, pods []*trackedPod, cause string) {
-	matches := slices.DeleteFunc(matchPods(job.admission.assignments, job.live), func(m match) bool { return slices.Contains(pods, m.pod) })
+	matches := matchesWithout(matchPods(job.admission.assignments, job.live), pods)
 	job.setAssignments(assignmentsOf(matches))
 	var uids []types.UID
 	for _, pod := range s.surplusOf(job) {

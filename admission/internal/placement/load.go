@@ -11,6 +11,7 @@ import (
 	resourcehelper "k8s.io/component-helpers/resource"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
+	"github.com/gpugate/gpugate/internal/podstate"
 )
 
 // podEntry is a real pod that has not ended. One with no node is no load,
@@ -37,7 +38,7 @@ type ownerEntry struct {
 // owner, which may be empty, is what View.Without asks about.
 func (c *Cluster) SetPod(pod *corev1.Pod, owner types.UID) bool {
 	key := keyOf(pod)
-	if pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+	if podstate.HasEnded(pod) {
 		return c.replacePod(key, nil)
 	}
 	entry := &podEntry{key: key, owner: owner, node: cmp.Or(pod.Spec.NodeName, nominatedNode(pod))}

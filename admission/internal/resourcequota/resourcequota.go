@@ -14,6 +14,8 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/types"
 	resourcehelper "k8s.io/component-helpers/resource"
+
+	"github.com/gpugate/gpugate/internal/podstate"
 )
 
 // Tracker follows the ResourceQuotas and the pods of all namespaces.
@@ -76,7 +78,7 @@ func (t *Tracker) SetPod(pod *corev1.Pod, exists bool) (freed bool) {
 		before := ns.pods[pod.UID]
 		delete(ns.usage, before)
 		delete(ns.pods, pod.UID)
-		if exists && pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+		if exists && !podstate.HasEnded(pod) {
 			ns.pods[pod.UID] = pod
 		} else {
 			freed = before != nil && len(ns.quotas) > 0
