@@ -5,14 +5,17 @@ import (
 	"maps"
 )
 
-// A step is roughly a microsecond.
-const (
-	// stepsPerTenant is the effort that one tenant's jobs which do not start may take in one cycle.
-	stepsPerTenant = 100_000
-	// A whole cycle may take stepsPerCycle, or stepsPerNode for each node if that is more.
-	stepsPerCycle = 1_000_000
-	stepsPerNode  = 1_000
-)
+// effort says how much work a cycle may do. A step is roughly a microsecond.
+type effort struct {
+	// stepsPerTenant is for one tenant's jobs that do not start.
+	stepsPerTenant int
+	// A whole cycle may take steps, or stepsPerNode for each node if that is more.
+	steps, stepsPerNode int
+	// fewClasses are all planned again after an event, which keeps every message fresh.
+	fewClasses int
+}
+
+var defaultEffort = effort{stepsPerTenant: 100_000, steps: 1_000_000, stepsPerNode: 1_000, fewClasses: 32}
 
 // cycleBudget bounds the effort of a cycle, and that of each tenant in it. Once one is spent its
 // jobs are passed over, and further cycles go on from there until each has had a turn.
@@ -91,9 +94,9 @@ func (c *cycle) passOver(job *jobState) (passed, forClass bool) {
 		return true, last.outcome.forClass
 	}
 	switch {
-	case own.spent >= stepsPerTenant:
+	case own.spent >= c.effort.stepsPerTenant:
 		own.isCut = true
-	case whole.spent >= max(stepsPerCycle, stepsPerNode*len(c.observed.nodes)):
+	case whole.spent >= max(c.effort.steps, c.effort.stepsPerNode*len(c.observed.nodes)):
 		whole.isCut = true
 	default:
 		return false, false

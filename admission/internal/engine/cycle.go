@@ -3,9 +3,12 @@ package engine
 import (
 	"context"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/gpugate/gpugate/admission/internal/pending"
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
+	"github.com/gpugate/gpugate/admission/internal/scaleup"
 )
 
 // cycle offers the capacity that there is to the waiting jobs, in order. What it keeps
@@ -35,6 +38,8 @@ type cycle struct {
 	// misfits and descriptions remember searches that like jobs of other queues would only repeat.
 	misfits      map[searchKey]*placement.Result
 	descriptions map[descriptionKey]string
+	// nodePools is for poolsOf.
+	nodePools map[*corev1.Node][]*scaleup.Pool
 	// mayLeaveOut is true while sleeping classes may be left out of the round.
 	mayLeaveOut bool
 	// refreshMessages is true when messages are brought up to date, and not only reasons.
@@ -74,6 +79,7 @@ func newCycle(ctx context.Context, s *state) *cycle {
 		promised:        map[*jobState][]placement.Assignment{},
 		misfits:         map[searchKey]*placement.Result{},
 		descriptions:    map[descriptionKey]string{},
+		nodePools:       map[*corev1.Node][]*scaleup.Pool{},
 		refreshMessages: !s.now.Before(s.trigger.messagesAt),
 	}
 }
@@ -90,7 +96,7 @@ func (c *cycle) run(modes ...cycleMode) {
 	if c.classes > 0 {
 		c.assumeBootingNodes()
 	}
-	c.mayLeaveOut = c.classes > fewClasses
+	c.mayLeaveOut = c.hasManyClasses()
 	for round, events := c.newRound(), c.trigger.events; !round.Done(); {
 		round.Advance(c.takeTurn(round))
 		// What a turn has freed may help a class that was left out.
@@ -189,6 +195,8 @@ func (c *cycle) decide(round *round, t *turn) *outcome {
 	}
 	return o
 }
+
+func (c *cycle) hasManyClasses() bool { return c.classes > c.effort.fewClasses }
 
 func (c *cycle) progressOf(queue string) *queueProgress {
 	if c.queues[queue] == nil {

@@ -82,10 +82,6 @@ func (s *poolState) get(name string) *scaleup.Pool {
 	return nil
 }
 
-func (s *poolState) isPooled(node *corev1.Node) bool {
-	return slices.ContainsFunc(s.pools, func(p *scaleup.Pool) bool { return scaleup.Selects(p.Spec, node.Labels) })
-}
-
 func (s *poolState) rememberFailures(status *v1alpha1.ScaleUpStatus) {
 	if status == nil {
 		return

@@ -3,6 +3,7 @@ package engine
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -23,8 +24,10 @@ const (
 // releaser lets gated pods onto their nodes.
 type releaser struct {
 	*state
-	// inFlight has, by node, the pods that were released and have not settled, oldest first.
+	// inFlight has, by node, the pods that were released and may not have settled, oldest first.
 	inFlight map[string][]releasedPod
+	// forgotAt is when those that have settled were last dropped from all nodes.
+	forgotAt time.Time
 	// blocked jobs have a pod that waits for another's devices to be allocated.
 	blocked sets.Set[*jobState]
 }
@@ -158,7 +161,7 @@ func (s *setRelease) refuse(pod *trackedPod) {
 // holds reports whether the assignment's node is still the place for the pod.
 func (s *setRelease) holds(m *match, pod *placement.Pod) bool {
 	var ahead []placement.Released
-	for _, other := range s.inFlight[m.Node] {
+	for _, other := range s.inFlightTo(m.Node) {
 		ahead = append(ahead, other.Released)
 	}
 	return !slices.Contains(s.job.admission.failedOn, m.Node) && s.observed.cluster.FitsNow(pod, m.Node, ahead)
@@ -194,7 +197,7 @@ func (r *releaser) hasTurn(job *jobState, pod *trackedPod, node string) bool {
 		return true
 	}
 	differs := func(other releasedPod) bool { return other.claimKind != "" && other.claimKind != kind }
-	return !slices.ContainsFunc(r.inFlight[node], differs) && r.observed.cluster.MayGoFirst(job.uid, planned, node)
+	return !slices.ContainsFunc(r.inFlightTo(node), differs) && r.observed.cluster.MayGoFirst(job.uid, planned, node)
 }
 
 // hasWaitedEnough gives a pod its chance to bind before the job times out, whatever holds it up.
@@ -217,17 +220,27 @@ func (r *releaser) claimKind(job *jobState, pod *trackedPod) (planned *placement
 	return planned, kind
 }
 
-// forgetSettledPods leaves in flight only the pods that still wait for their node or their devices.
+// forgetSettledPods looks at all nodes once in a decision, however many jobs release pods in it.
 func (r *releaser) forgetSettledPods() {
-	for node, pods := range r.inFlight {
-		pods = slices.DeleteFunc(pods, func(released releasedPod) bool {
-			job := r.jobs.byPod[released.uid]
-			if job == nil {
-				return true
-			}
-			pod := job.pods[released.uid]
-			return pod.stamp == nil || pod.settled || pod.hasEnded() || pod.DeletionTimestamp != nil
-		})
-		put(r.inFlight, node, pods, len(pods) > 0)
+	if r.forgotAt.Equal(r.now) {
+		return
 	}
+	r.forgotAt = r.now
+	for node := range r.inFlight {
+		r.inFlightTo(node)
+	}
+}
+
+// inFlightTo leaves in flight only the pods that still wait for the node or its devices, and returns them.
+func (r *releaser) inFlightTo(node string) []releasedPod {
+	pods := slices.DeleteFunc(r.inFlight[node], func(released releasedPod) bool {
+		job := r.jobs.byPod[released.uid]
+		if job == nil {
+			return true
+		}
+		pod := job.pods[released.uid]
+		return pod.stamp == nil || pod.settled || pod.hasEnded() || pod.DeletionTimestamp != nil
+	})
+	put(r.inFlight, node, pods, len(pods) > 0)
+	return pods
 }

@@ -183,7 +183,7 @@ func (p *planner) fitAgain(last *drainedFit) []placement.Assignment {
 	for job := range c.endingOn(last.assignments) {
 		gone.Insert(job.uid)
 	}
-	s := search{capacity: capacity{c.present.view.Without(gone.Has), c.drainedLedger()}, rank: last.keptFirst(), knownValid: true}
+	s := search{capacity: capacity{c.present.view.WithoutOwners(gone), c.drainedLedger()}, rank: last.keptFirst(), knownValid: true}
 	assignments, _ := p.fit(s, p.scopes())
 	if len(assignments) != len(last.assignments) || !nodesOf(assignments).Equal(nodesOf(last.assignments)) {
 		return nil
@@ -227,5 +227,5 @@ func (p *planner) available(limit time.Duration) capacity {
 	if len(yielding) == 0 {
 		return c.present
 	}
-	return capacity{c.present.view.Without(yielding.Has), ledger}
+	return capacity{c.present.view.WithoutOwners(yielding), ledger}
 }

@@ -39,7 +39,7 @@ func (c capacity) after(departures []departure) capacity {
 		uids.Insert(d.owner)
 		ledger.Remove(d.charge)
 	}
-	return capacity{c.view.Without(uids.Has), ledger}
+	return capacity{c.view.WithoutOwners(uids), ledger}
 }
 
 func (c capacity) fork() capacity { return capacity{c.view.Fork(), c.ledger.Fork()} }
@@ -180,7 +180,7 @@ type descriptionKey struct {
 // describeOnce shares a description, which takes a look at every node, when many classes wait.
 func (p *planner) describeOnce(s search, scopes []scope, result *placement.Result) string {
 	key, known := descriptionKey{result, strings.Join(p.queue.Spec.Pools, ","), len(scopes)}, p.cycle.descriptions
-	if known[key] == "" || p.cycle.classes <= fewClasses {
+	if known[key] == "" || !p.cycle.hasManyClasses() {
 		known[key] = p.describeMisfit(s, scopes, result)
 	}
 	return known[key]
@@ -341,7 +341,8 @@ func (p *planner) eligibility(s search, sc scope) func(*corev1.Node, placement.T
 	}
 	anyAccelerator := p.wantsAnyAccelerator()
 	return func(node *corev1.Node, tier placement.Tier, pod *placement.Pod) string {
-		inPool := sc.pool != nil && scaleup.Selects(sc.pool.Spec, node.Labels)
+		pools := p.cycle.poolsOf(node)
+		inPool := slices.Contains(pools, sc.pool)
 		switch {
 		case s.excluded != nil && s.excluded(node.Name):
 			return "are tried last"
@@ -352,7 +353,7 @@ func (p *planner) eligibility(s search, sc scope) func(*corev1.Node, placement.T
 		case anyAccelerator && !p.wantsAccelerator(pod):
 			// A launcher need not be in its workers' pool.
 			return ""
-		case sc.pool != nil && !inPool && (!sc.orUnpooled || p.cycle.pools.isPooled(node)):
+		case sc.pool != nil && !inPool && (!sc.orUnpooled || len(pools) > 0):
 			return "are outside pool " + sc.pool.Name
 		case sc.anyOf != nil && !slices.ContainsFunc(sc.anyOf.Spec.Pools, func(name string) bool { return p.isInPool(node, name) }):
 			return "are outside the queue's pools"
@@ -364,6 +365,19 @@ func (p *planner) eligibility(s search, sc scope) func(*corev1.Node, placement.T
 }
 
 func (p *planner) isInPool(node *corev1.Node, name string) bool {
-	pool := p.cycle.pools.get(name)
-	return pool != nil && scaleup.Selects(pool.Spec, node.Labels)
+	return slices.Contains(p.cycle.poolsOf(node), p.cycle.pools.get(name))
+}
+
+// poolsOf remembers its answers, since each search in a pool asks about every node that has room.
+func (c *cycle) poolsOf(node *corev1.Node) []*scaleup.Pool {
+	pools, known := c.nodePools[node]
+	if !known {
+		for _, pool := range c.pools.pools {
+			if scaleup.Selects(pool.Spec, node.Labels) {
+				pools = append(pools, pool)
+			}
+		}
+		c.nodePools[node] = pools
+	}
+	return pools
 }

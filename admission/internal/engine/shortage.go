@@ -4,15 +4,13 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/admission/internal/placement"
 	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/scaleup"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
-
-// fewClasses are all planned again after an event, which keeps every message fresh.
-const fewClasses = 32
 
 // shortage is why a class did not fit, in a form that can be checked again by counting. In a
 // full cluster most events help hardly any class, and a search for each would be slow.
@@ -113,12 +111,12 @@ func (c *cycle) mostCapacity(withReserved bool) capacity {
 		most := c.soonCapacity()
 		if withReserved {
 			most.ledger = most.ledger.Fork()
-			most.view = most.view.Without(func(owner types.UID) bool {
-				return slices.ContainsFunc(c.reservations, func(r *reservation) bool { return r.job.uid == owner })
-			})
+			reserving := sets.New[types.UID]()
 			for _, r := range c.reservations {
+				reserving.Insert(r.job.uid)
 				most.ledger.Release(r.quota)
 			}
+			most.view = most.view.WithoutOwners(reserving)
 		}
 		known[withReserved] = most
 	}

@@ -64,7 +64,7 @@ func (c *cycle) isAsleep(job *jobState, s *sleep) bool {
 	case s.outcome.isDue(c.now):
 		return false
 	case s.isWokenBy(&c.trigger):
-		if c.classes <= fewClasses || s.shortage == nil || !s.shortage.persists(c) {
+		if !c.hasManyClasses() || s.shortage == nil || !s.shortage.persists(c) {
 			return false
 		}
 		s.since = c.trigger.events

@@ -33,6 +33,7 @@ type state struct {
 	pending *pending.Queues[*jobState, classState]
 	trigger cycleTrigger
 	budget  *cycleBudget
+	effort  effort
 	// hadHolders is true if the last cycle kept capacity for some job.
 	hadHolders bool
 }
@@ -45,6 +46,7 @@ func newState(options Options) *state {
 		pools:     newPoolState(options.MaxPlaceholders),
 		histories: histories{},
 		budget:    &cycleBudget{tenants: map[tenant]*pass{}},
+		effort:    defaultEffort,
 		shapes:    newShapeCache(),
 		jobs:      newJobStore(),
 		tickets:   &ticket.Tracker{ProductOf: observed.productOf},

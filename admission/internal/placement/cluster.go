@@ -39,9 +39,10 @@ type Cluster struct {
 	// expectingNodes had, when they were last built, a DaemonSet's pod that has yet to land.
 	expectingNodes sets.Set[string]
 
-	pools    *poolTable
-	classes  *deviceClasses
-	resolver *claimResolver
+	pools        *poolTable
+	classes      *deviceClasses
+	resolver     *claimResolver
+	assumedPools *memo[assumedPools]
 
 	claims map[types.NamespacedName]*claimEntry
 	// claimsOf lists allocated claims by the pods that use them. A claim is
@@ -89,6 +90,7 @@ func NewCluster(features Features) *Cluster {
 		pools:          pools,
 		classes:        classes,
 		resolver:       resolver,
+		assumedPools:   newMemo(1<<9, func(assumedPools) int { return 1 }),
 		claims:         claims,
 		claimsOf:       map[types.NamespacedName][]*claimEntry{},
 		abandoned:      sets.New[*claimEntry](),

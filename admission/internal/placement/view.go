@@ -57,6 +57,15 @@ func (v *View) Fork() *View {
 // abandoned claims, since those are about to be freed. Gone is called now for
 // the owners there are, and later for any that appear.
 func (v *View) Without(gone func(owner types.UID) bool) *View {
+	return v.without(gone, maps.Keys(v.cluster.owners))
+}
+
+// WithoutOwners is Without for a set, which must not change. Its cost does not depend on how many owners stay.
+func (v *View) WithoutOwners(gone sets.Set[types.UID]) *View {
+	return v.without(gone.Has, maps.Keys(gone))
+}
+
+func (v *View) without(gone func(types.UID) bool, candidates iter.Seq[types.UID]) *View {
 	fork := v.Fork()
 	if fork.snapshot == nil {
 		fork.snapshot = v.cluster.refresh().overlay()
@@ -66,8 +75,8 @@ func (v *View) Without(gone func(owner types.UID) bool) *View {
 		fork.gone = sets.New[types.UID]()
 	}
 	leaving := sets.New[types.UID]()
-	for uid := range v.cluster.owners {
-		if gone(uid) && !fork.gone.Has(uid) {
+	for uid := range candidates {
+		if v.cluster.owners[uid] != nil && gone(uid) && !fork.gone.Has(uid) {
 			fork.gone.Insert(uid)
 			leaving.Insert(uid)
 		}
@@ -141,11 +150,31 @@ func (v *View) assumedNodeInfo(node *Assumed, exists bool) *nodeInfo {
 	if !exists {
 		s.tier = New
 	}
-	var states []*devicePoolState
-	for _, p := range v.cluster.pools.localPools(node.Node.Name, node.Slices) {
-		states = append(states, newDevicePoolState(p))
+	return newNodeInfo(s, v.cluster.assumedPoolsOf(node))
+}
+
+// assumedPools are those of an assumed node, with nothing allocated.
+type assumedPools struct {
+	// slices are kept so that no others can get their addresses.
+	slices []*resourcev1.ResourceSlice
+	states []*devicePoolState
+}
+
+// assumedPoolsOf remembers its answers, since every job that does not fit is tried on the same new nodes.
+func (c *Cluster) assumedPoolsOf(node *Assumed) []*devicePoolState {
+	key := digestOf(node.Node.Name).and(digestOf(c.referencesVersion))
+	for _, slice := range node.Slices {
+		key = key.and(digestOf(slice))
 	}
-	return newNodeInfo(s, states)
+	pools, ok := c.assumedPools.get(key)
+	if !ok {
+		pools.slices = slices.Clone(node.Slices)
+		for _, p := range c.pools.localPools(node.Node.Name, node.Slices) {
+			pools.states = append(pools.states, newDevicePoolState(p))
+		}
+		c.assumedPools.put(key, pools)
+	}
+	return slices.Clone(pools.states)
 }
 
 // current returns the view's snapshot, up to date.
