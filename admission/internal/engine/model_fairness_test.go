@@ -54,7 +54,7 @@ func (m *model) checkGuarantees(started []string) {
 			count, charged := job.PodSets[0].Count, 0
 			for _, pod := range m.pods {
 				if pod.job.Queue == team && len(assignmentsOf(m.decided[pod.job.Ref.UID])) == 0 || pod.job.Queue == team && pod.DeletionTimestamp != nil {
-					charged += pod.job.gpus
+					charged += pod.gpus()
 				}
 			}
 			isWithin := used[team]+charged+count*job.gpus <= guarantee(team)

@@ -101,8 +101,10 @@ func (m *model) actions() map[string]func() {
 func TestRandomHistories(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := newModel(t, rapidDice(t))
+		m.stepsPerTenant = pick(m.roll, 0, 1, 100, 100_000)
+		m.restart()
 		actions := map[string]func(*rapid.T){"": func(*rapid.T) { m.takeSomeSteps() }}
-		for _, some := range []map[string]func(){m.actions(), m.podActions()} {
+		for _, some := range []map[string]func(){m.actions(), m.chargeActions()} {
 			for name, action := range some {
 				actions[name] = func(*rapid.T) { action() }
 			}
@@ -159,8 +161,14 @@ func (m *model) registerAgain() {
 }
 
 func (m *model) refusePodsForAWhile(name string) {
+	m.jobs[name].podLimit = new(0)
+	m.checkQuotaIsGivenBack(name)
+	m.jobs[name].podLimit = nil
+}
+
+// checkQuotaIsGivenBack takes its pods from a job that cannot run any others.
+func (m *model) checkQuotaIsGivenBack(name string) {
 	job := m.jobs[name]
-	job.podLimit = new(0)
 	for _, pod := range slices.Clone(m.pods) {
 		if pod.job == job {
 			m.removePod(pod)
@@ -170,7 +178,6 @@ func (m *model) refusePodsForAWhile(name string) {
 	if ticket := m.ticket(name); ticket.Status.Admission != nil && m.now.Sub(ticket.Status.Admission.AdmittedAt.Time) > 14*time.Minute {
 		m.t.Fatalf("job %s holds quota with no pod: %+v", name, ticket.Status)
 	}
-	job.podLimit = nil
 }
 
 func (m *model) changeStock() {
@@ -211,7 +218,9 @@ func (m *model) submitAtRandom() {
 		options = append(options, annotated(v1alpha1.AnnotationMinPods, "1"))
 	}
 	m.submitted++
-	m.submit(fmt.Sprint("job-", m.submitted), pick(m.roll, 1, 2, 4, 8), options...)
+	name := fmt.Sprint("job-", m.submitted)
+	m.submit(name, pick(m.roll, 1, 2, 4, 8), options...)
+	m.jobs[name].gpus = m.sizeOfTemplate(m.jobs[name])
 }
 
 // submitAndCheckBenefit checks that every job that evicts in a quiet cluster gets to run.
@@ -277,16 +286,16 @@ func (m *model) checkAdmissions(intents []engine.Intent) {
 	running := map[types.UID]int{}
 	for _, pod := range m.pods {
 		if pod.Spec.NodeName != "" {
-			running[pod.job.Ref.UID] += pod.job.gpus
+			running[pod.job.Ref.UID] += pod.gpus()
 		}
 	}
-	used, planned := map[string]int{}, map[string][]pinning.StoredAssignment{}
+	used, planned := map[string]int{}, map[string]int{}
 	for uid, ticket := range m.decided {
 		for _, assignment := range assignmentsOf(ticket) {
-			planned[assignment.Node] = append(planned[assignment.Node], assignment)
+			planned[assignment.Node] += m.leastUseOf(ticket, assignment)
 		}
 		// Whichever writes land first, the stored Tickets must be within the limits too, and so must what really runs.
-		gpus := max(gpusOf(assignmentsOf(ticket)), gpusOf(assignmentsOf(m.tickets[uid])), running[uid])
+		gpus := max(gpusOf(assignmentsOf(ticket)), m.chargeAfterACrash(uid), running[uid])
 		used[ticket.Spec.Queue] += gpus
 		used["org"] += gpus
 	}
@@ -295,18 +304,43 @@ func (m *model) checkAdmissions(intents []engine.Intent) {
 			m.t.Fatalf("an admission took queue %s to %d GPUs, over its max of %d", name, used[name], m.limits[name])
 		}
 	}
-	for node, assignments := range planned {
-		if capacity := m.devicesOn(node); m.objects["*v1.Node/"+node] != nil && gpusOf(assignments) > capacity {
-			m.t.Fatalf("%d GPUs are planned on node %s, which has %d", gpusOf(assignments), node, capacity)
+	for node, gpus := range planned {
+		if capacity := m.devicesOn(node); m.objects["*v1.Node/"+node] != nil && gpus > capacity {
+			m.t.Fatalf("%d GPUs are planned on node %s, which has %d", gpus, node, capacity)
 		}
 	}
+}
+
+// chargeAfterACrash counts a stored assignment by its pod, if that runs.
+func (m *model) chargeAfterACrash(uid types.UID) (gpus int) {
+	vacant := assignmentsOf(m.tickets[uid])
+	for _, pod := range m.pods {
+		isThere := func(a pinning.StoredAssignment) bool { return pod.job.Ref.UID == uid && a.Node == pod.Spec.NodeName }
+		if i := slices.IndexFunc(vacant, isThere); i >= 0 {
+			vacant = slices.Delete(vacant, i, i+1)
+			gpus += pod.gpus()
+		}
+	}
+	for _, assignment := range vacant {
+		gpus += m.leastUseOf(m.tickets[uid], assignment)
+	}
+	return gpus
+}
+
+// leastUseOf allows for a template that has shrunk since the assignment was made.
+func (m *model) leastUseOf(ticket *v1alpha1.Ticket, assignment pinning.StoredAssignment) int {
+	gpus := gpusOf([]pinning.StoredAssignment{assignment})
+	if job := m.jobs[ticket.Spec.JobRef.Name]; job != nil {
+		return min(gpus, job.gpus)
+	}
+	return gpus
 }
 
 func (m *model) devicesOn(node string) int {
 	count := len(m.freeDevices(node))
 	for _, pod := range m.pods {
 		if pod.Spec.NodeName == node {
-			count += pod.job.gpus
+			count += pod.gpus()
 		}
 	}
 	return count

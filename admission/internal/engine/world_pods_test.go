@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -21,7 +22,11 @@ type modelPod struct {
 	job    *modelJob
 	goneAt time.Time
 	claim  *resourcev1.ResourceClaim
+	// claimed is the size of a claim that was made before its template changed.
+	claimed int
 }
+
+func (pod *modelPod) gpus() int { return cmp.Or(pod.claimed, pod.job.gpus) }
 
 // runCluster gives the job and claim controllers, the kubelets, the scheduler and the cloud one turn.
 func (w *world) runCluster() {
@@ -104,14 +109,14 @@ func (w *world) bind(pod *modelPod) {
 
 func (w *world) bindTo(pod *modelPod, node string) {
 	free := w.freeDevices(node)
-	if len(free) < pod.job.gpus {
-		w.t.Fatalf("pod %s needs %d GPUs, but node %s has only %d free", pod.Name, pod.job.gpus, node, len(free))
+	if len(free) < pod.gpus() {
+		w.t.Fatalf("pod %s needs %d GPUs, but node %s has only %d free", pod.Name, pod.gpus(), node, len(free))
 	}
-	pod.claim = fixture.Claim(pod.Name, fixture.GPUClass, pod.job.gpus)
+	pod.claim = fixture.Claim(pod.Name, fixture.GPUClass, pod.gpus())
 	pod.claim.Status.ReservedFor = []resourcev1.ResourceClaimConsumerReference{{Resource: "pods", Name: pod.Name, UID: pod.UID}}
 	pod.claim.Status.Allocation = &resourcev1.AllocationResult{}
 	// Take the last devices, where the plan took the first.
-	for _, device := range free[len(free)-pod.job.gpus:] {
+	for _, device := range free[len(free)-pod.gpus():] {
 		results := &pod.claim.Status.Allocation.Devices.Results
 		*results = append(*results, resourcev1.DeviceRequestAllocationResult{Request: pod.claim.Spec.Devices.Requests[0].Name, Driver: fixture.GPUDriver, Pool: node, Device: device})
 	}

@@ -45,6 +45,8 @@ type world struct {
 	// options take effect at the next restart.
 	options engine.Options
 	logger  klog.Logger
+	// stepsPerTenant, if set, takes effect at the next restart too.
+	stepsPerTenant int
 
 	objects map[string]client.Object
 	jobs    map[string]*modelJob
@@ -112,6 +114,9 @@ func (w *world) restart() {
 	options := w.options
 	options.Features = features
 	w.engine = engine.New(options)
+	if w.stepsPerTenant > 0 {
+		w.engine.ActAsIfLarge(w.stepsPerTenant)
+	}
 	w.unwritten = map[types.UID]engine.Intent{}
 	w.poolStatus = nil
 	w.standing = map[string]*scaleup.Signal{}
