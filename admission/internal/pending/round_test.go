@@ -85,3 +85,27 @@ func TestEachLevelOfTheTreeHasItsOwnWinner(t *testing.T) {
 	// a2's first job still has the guarantee of its parent, and its second does not.
 	f.expect(t, "a1/x/1", "a2/x/1", "b/x/1", "a2/x/2", "b/x/2")
 }
+
+func TestClassesThatAreLeftOutGetNoTurnUnlessRestored(t *testing.T) {
+	for restore, want := range map[bool][]string{
+		false: {"b/asleep/1", "a2/x/1", "a2/x/2"},
+		true:  {"b/asleep/1", "a2/x/1", "b/asleep-too/1", "a2/x/2"},
+	} {
+		f := newFixture()
+		f.add(pending.Rank{}, "b/asleep/1", "b/asleep-too/1", "a2/x/1", "a2/x/2")
+		round := f.NewRound(f.tree, func(*quota.Queue, string) quota.Standing { return quota.Standing{} })
+		var got []string
+		for !round.Done() {
+			job, _ := round.Head()
+			got = append(got, job)
+			round.LeaveOutLast(func(job string, _ *pending.Class[string, struct{}]) bool { return strings.Contains(job, "asleep") })
+			round.Advance(false)
+			if restore && job == "a2/x/1" {
+				round.Restore()
+			}
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("got %v, want %v", got, want)
+		}
+	}
+}
