@@ -153,17 +153,13 @@ func (s *state) explain(ctx context.Context, r *request) Explanation {
 	ahead := s.nomineesAhead(r)
 	c := newCycle(ctx, s)
 	c.assumeBootingNodes()
-	for _, n := range ahead {
-		if n.reserved != nil {
-			c.addReservation(&request{job: n.jobState, queue: n.queue}, n.reserved)
-		}
-	}
+	c.keepFor(ahead)
 	p := c.newPlanner(r)
 	o := p.findCapacity()
 	x.Reason = o.reason
 	x.Notes = notesOn(o)
 	x.Outlook, x.Obstacle = p.outlookOf(o)
-	if i := slices.IndexFunc(ahead, func(n *nominee) bool { return p.mayHinder(n, o.assignments) }); i >= 0 && o.action == admit {
+	if i := slices.IndexFunc(ahead, func(n *nominee) bool { return o.action == admit && p.mayHinder(n, o.assignments) }); i >= 0 {
 		x.Outlook = CannotTell
 		x.Obstacle = "it fits, but " + ahead[i].nameFor(r.job) + " is ahead of it, and only the controller knows how much is kept for that job"
 	}

@@ -101,17 +101,43 @@ func (s *state) reportedReservation(job *jobState, queue *quota.Queue) *reservat
 	return r
 }
 
+// keepFor keeps from a new job what the cycle would have kept for the jobs ahead, as far as that is reported.
+func (c *cycle) keepFor(ahead []*nominee) {
+	awaited, starting := quota.Amounts{}, quota.Amounts{}
+	for _, n := range ahead {
+		if n.reserved != nil {
+			c.addReservation(&request{job: n.jobState, queue: n.queue}, n.reserved)
+		}
+		attempt := n.ticket.Attempt()
+		if attempt == nil {
+			continue
+		}
+		// A Queue reports only the sum for all of its jobs that wait for nodes.
+		for _, queue := range n.queue.Path {
+			for _, q := range queue.Quotas {
+				awaited[q] = q.Amount(c.observed.queues[queue.Name].Status.AwaitingNodes[q.Name])
+				if attempt.Joined > attempt.Ready {
+					starting[q] = awaited[q]
+				}
+			}
+		}
+	}
+	c.future.ledger.Keep(awaited)
+	c.present.ledger.Keep(starting)
+}
+
 // mayHinder reports whether a nominee's Ticket leaves open that some of what a plan needs is kept for it.
 func (p *planner) mayHinder(n *nominee, plan []placement.Assignment) bool {
-	if n.reserved != nil {
-		return false
+	status := n.ticket.Status()
+	if attempt := n.ticket.Attempt(); attempt != nil && attempt.Joined > 0 {
+		return attempt.Pool == "" || slices.ContainsFunc(plan, func(a placement.Assignment) bool {
+			return p.isInPool(p.cycle.observed.nodes[a.Node], attempt.Pool)
+		})
 	}
-	sharesQuota := slices.ContainsFunc(p.queue.Path, func(queue *quota.Queue) bool {
-		return slices.Contains(n.queue.Path, queue) && slices.ContainsFunc(queue.Spec.Quotas, func(q v1alpha1.Quota) bool { return q.Max != nil })
-	})
-	attempt := n.ticket.Attempt()
-	sharesNodes := n.ticket.Status().Preempting || attempt != nil && slices.ContainsFunc(plan, func(a placement.Assignment) bool {
-		return attempt.Pool == "" || p.isInPool(p.cycle.observed.nodes[a.Node], attempt.Pool)
-	})
-	return sharesQuota || sharesNodes
+	if status.Reserving && n.reserved == nil {
+		return slices.ContainsFunc(p.queue.Path, func(queue *quota.Queue) bool {
+			return slices.Contains(n.queue.Path, queue) && slices.ContainsFunc(queue.Spec.Quotas, func(q v1alpha1.Quota) bool { return q.Max != nil })
+		})
+	}
+	return status.Preempting
 }

@@ -61,6 +61,22 @@ func TestExplainPromisesNoQuotaThatMayBeKept(t *testing.T) {
 	w.expect(v1alpha1.ReasonQuotaExceeded, "small")
 }
 
+func TestExplainHeedsQuotaForJobsThatWaitForNodes(t *testing.T) {
+	pool := gpuPool("p", 6)
+	limited := buyingFrom("p")
+	atMost(16)(&limited.Spec)
+	w := newWorld(t, limited, declare(pool))
+	w.submit("gang", 8, pods(2))
+	w.expect(asksForNodes, "gang")
+	w.submit("job", 8, explained)
+	w.settle()
+	limited.Status = w.status("default")
+	w.set(limited)
+	x := w.explain("job")
+	equal(t, "explain", []string{string(x.Outlook), x.Reason}, []string{string(engine.Waits), v1alpha1.ReasonQuotaExceeded})
+	equal(t, "the controller", w.ticket("job").Status.Evaluation.Explanation.Outlook, string(x.Outlook))
+}
+
 func TestTicketsNameNoJobOfAnotherNamespace(t *testing.T) {
 	elsewhere := func(j *modelJob) { j.Namespace = "classified" }
 	expectSilence := func(w *world, name string) {

@@ -140,6 +140,9 @@ func (q *Quota) amount(quantity resource.Quantity, ceiling int64) int64 {
 	return max(0, quantity.ScaledValue(scale))
 }
 
+// Amount converts a quantity of the quota's resource.
+func (q *Quota) Amount(quantity resource.Quantity) int64 { return q.amount(quantity, Unlimited>>8) }
+
 // Quantity converts an amount back.
 func (q *Quota) Quantity(amount int64) resource.Quantity {
 	if q.inBytes() {
