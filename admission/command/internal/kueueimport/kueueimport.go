@@ -168,7 +168,6 @@ func (im *importer) add(name, origin string, spec v1alpha1.QueueSpec) {
 // convert adds the Queues of a member and of all below it.
 func (im *importer) convert(m *member) error {
 	spec := v1alpha1.QueueSpec{Quotas: im.quotas.of(m)}
-	im.quotas.keepReclaimable(m, spec.Quotas)
 	im.quotas.noteOverlaps(m)
 	if m.parent != nil {
 		spec.Parent = m.parent.queueName

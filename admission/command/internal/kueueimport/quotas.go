@@ -174,24 +174,6 @@ func (q *quotaMaker) of(m *member) (quotas []v1alpha1.Quota) {
 	return quotas
 }
 
-// keepReclaimable drops the guarantees of CPU and the like from a Queue that only borrows
-// some device. A job within those would count as within the Queue's guarantee.
-func (q *quotaMaker) keepReclaimable(m *member, quotas []v1alpha1.Quota) {
-	if !slices.ContainsFunc(slices.Collect(maps.Keys(q.amounts[m])), func(key flavorResource) bool {
-		a := q.amounts[m][key]
-		return isExtended(key.resource) && m.parent != nil && a.nominal.IsZero() && (a.borrowing == nil || !a.borrowing.IsZero())
-	}) {
-		return
-	}
-	for i := range quotas {
-		if entry := &quotas[i]; entry.Min != nil && !isExtended(entry.Resource) {
-			entry.Min = nil
-			entry.LendingLimit = nil
-			q.note(m.kind, m.name, "it has no min for %s, which would keep the devices that it borrows from being reclaimed", entry.Resource)
-		}
-	}
-}
-
 // newEntry has no amounts. Flavors with the same labels share the name of the first, in every Queue.
 func (q *quotaMaker) newEntry(key flavorResource) v1alpha1.Quota {
 	entry := v1alpha1.Quota{Resource: key.resource, NodeSelector: q.labelsOf(key)}
