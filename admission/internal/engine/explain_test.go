@@ -77,6 +77,16 @@ func TestExplainHeedsQuotaForJobsThatWaitForNodes(t *testing.T) {
 	equal(t, "the controller", w.ticket("job").Status.Evaluation.Explanation.Outlook, string(x.Outlook))
 }
 
+func TestAJobThatIsOnlyEvaluatedTakesNoPosition(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.submit("first", 8)
+	w.submit("copy", 8, explained, priority(1))
+	w.submit("second", 8)
+	w.pass(time.Minute)
+	position := func(name string) int32 { return w.ticket(name).Status.Position }
+	equal(t, "positions", []int32{position("copy"), position("first"), position("second")}, []int32{0, 1, 2})
+}
+
 func TestTicketsNameNoJobOfAnotherNamespace(t *testing.T) {
 	elsewhere := func(j *modelJob) { j.Namespace = "classified" }
 	expectSilence := func(w *world, name string) {

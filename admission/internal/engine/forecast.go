@@ -89,7 +89,8 @@ func (f *forecaster) findStale(ctx context.Context) (stale []estimate, steps int
 	likelyStarts, likelySteps := f.playForward(ctx, f.likelyEnd)
 	latestStarts, latestSteps := f.playForward(ctx, latestEnd)
 	for _, queue := range f.tree.Queues() {
-		for i, job := range f.pending.InOrder(queue.Name) {
+		line := slices.DeleteFunc(f.pending.InOrder(queue.Name), func(job *jobState) bool { return job.evaluation() == evaluateOnly })
+		for i, job := range line {
 			if job.isAdmitted() || job.ticket.Verdict() == nil {
 				continue
 			}

@@ -85,6 +85,7 @@ func (s *state) enqueue(job *jobState, modeKey string) {
 		Class:      classKey(job, job.standing) + modeKey,
 		Rank:       pending.Rank{Urgency: job.standing.urgency, Priority: job.ticket.Priority(), Size: s.sizeOf(job, queue), QueuedAt: job.ticket.QueuedAt(), UID: job.uid},
 		Nomination: job.standing.nomination,
+		Uncounted:  job.evaluation() == evaluateOnly,
 	}
 	before, old := s.pending.Get(job)
 	if old != nil && before == at && limit == job.limit {

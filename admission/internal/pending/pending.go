@@ -57,6 +57,8 @@ type Position struct {
 	Rank  Rank
 	// Nomination is other than None only for a job that is a class of its own.
 	Nomination Nomination
+	// Uncounted is true for a job that gets a turn but never starts. It is a class of its own.
+	Uncounted bool
 }
 
 // Nomination is how far capacity has been made for a job.
@@ -140,11 +142,16 @@ func (q *Queues[Job, State]) Get(job Job) (Position, *Class[Job, State]) {
 // Has reports whether the job waits.
 func (q *Queues[Job, State]) Has(job Job) bool { return q.jobs[job] != nil }
 
-// Place returns where in its queue a waiting job is, from 1.
+// Place returns where in its queue a waiting job is, from 1, or 0 if it is uncounted.
 func (q *Queues[Job, State]) Place(job Job) int {
 	queued, ahead := q.jobs[job], 0
+	if queued.Uncounted {
+		return 0
+	}
 	for _, class := range q.queues[queued.Queue].sorted {
-		ahead += class.search(queued.Rank)
+		if !class.jobs[0].Uncounted {
+			ahead += class.search(queued.Rank)
+		}
 	}
 	return ahead + 1
 }
