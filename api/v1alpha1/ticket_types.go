@@ -7,7 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// Ticket is gpugate's record of one queued job: why it waits, or what it holds. The
+// Ticket is the record of one queued job: why it waits, or what it holds. The
 // job owns it and only gpugate writes it. It has no status subresource, so that
 // one write records a whole decision and a backup restores it.
 //

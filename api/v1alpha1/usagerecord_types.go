@@ -33,12 +33,12 @@ type UsageRow struct {
 	// State is as in `gpugate usage`.
 	State GPUState `json:"state"`
 
-	// Queue is the one that used the GPUs, or that they were kept for.
+	// Queue is the Queue that used the GPUs, or that they were kept for.
 	// +kubebuilder:validation:MaxLength=63
 	// +optional
 	Queue string `json:"queue,omitempty"`
 
-	// Namespace is that of the jobs or pods.
+	// Namespace is the jobs' or pods' namespace.
 	// +kubebuilder:validation:MaxLength=63
 	// +optional
 	Namespace string `json:"namespace,omitempty"`

@@ -65,7 +65,7 @@ spec:
                       minimum: 0
                       type: integer
                     namespace:
-                      description: Namespace is that of the jobs or pods.
+                      description: Namespace is the jobs' or pods' namespace.
                       maxLength: 63
                       type: string
                     pool:
@@ -73,8 +73,8 @@ spec:
                       maxLength: 260
                       type: string
                     queue:
-                      description: Queue is the one that used the GPUs, or that they
-                        were kept for.
+                      description: Queue is the Queue that used the GPUs, or that
+                        they were kept for.
                       maxLength: 63
                       type: string
                     state:
