@@ -33,6 +33,7 @@ type farm struct {
 	flags      []string
 	objects    []client.Object
 
+	// Cluster defaults to the shared one.
 	*testenv.Cluster
 	t              *testing.T
 	controller     *process.Process
@@ -68,7 +69,10 @@ func withAndWithoutGPUPool(t *testing.T, test func(t *testing.T, undeclared bool
 
 func (f farm) start(t *testing.T) *farm {
 	t.Helper()
-	f.t, f.Cluster = t, testenv.Shared(t)
+	f.t = t
+	if f.Cluster == nil {
+		f.Cluster = testenv.Shared(t)
+	}
 	queue, rule := fixture.Queue("default"), fixture.ReadinessRule()
 	if queue.Spec = f.queue; queue.Spec.Quotas == nil {
 		queue.Spec.Quotas = []v1alpha1.Quota{fixture.MaxGPUs(1000)}

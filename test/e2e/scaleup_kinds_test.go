@@ -132,20 +132,27 @@ func TestScaleUpLearnsAShapeThatOutlivesItsNodes(t *testing.T) {
 	expectShape(learning, v1alpha1.ReasonMixedShapes)
 }
 
-func TestScaleUpKeepsAGangInOneZone(t *testing.T) {
-	inZone := func(zone string, size int) fixture.Pool {
-		return gpuPool(zone, func(p *fixture.Pool) {
-			p.Labels, p.Max = map[string]string{"gpu": "h100", corev1.LabelTopologyZone: zone}, size
+// zonalFarm has one GPUPool for two node groups of at most 3, and tries the west first.
+func zonalFarm(change func(*v1alpha1.GPUPoolSpec)) farm {
+	inZone := func(zone string) fixture.Pool {
+		return gpuPool("h100-"+zone, func(p *fixture.Pool) {
+			p.Labels = map[string]string{"gpu": "h100", corev1.LabelTopologyZone: zone}
+			p.Max = 3
 		})
 	}
 	pool := gpuPool("h100").GPUPool()
 	pool.Spec.NodeSelector = map[string]string{"gpu": "h100"}
 	pool.Spec.Domains = map[string][]string{corev1.LabelTopologyZone: {"west", "east"}}
-	f := farm{pools: []fixture.Pool{inZone("east", 3), inZone("west", 3)}, undeclared: true, objects: []client.Object{pool}}.start(t)
+	change(&pool.Spec)
+	return farm{pools: []fixture.Pool{inZone("east"), inZone("west")}, undeclared: true, objects: []client.Object{pool}}
+}
+
+func TestScaleUpKeepsAGangInOneZone(t *testing.T) {
+	f := zonalFarm(func(*v1alpha1.GPUPoolSpec) {}).start(t)
 	job := wholeNodeJob("train", 3, fixture.Annotate(v1alpha1.AnnotationRequireSame, corev1.LabelTopologyZone))
 	f.Create(job)
 	f.expectRunning(job)
-	f.expectBought(purchases{"west": 3})
+	f.expectBought(purchases{"h100-west": 3})
 }
 
 func TestScaleUpPlaceholdersCarryOnlySchedulingNeeds(t *testing.T) {
