@@ -12,11 +12,9 @@ func (c *cycle) assumeBootingNodes() {
 	for _, pool := range c.pools.pools {
 		for _, member := range pool.Members {
 			node := member.Node
-			if pool.Shape == nil || !pool.IsBooting(member) || c.growth.assumed[node.Name] != nil {
-				continue
-			}
 			// A node that runs jobs has booted, and what it lacks now is a fault.
-			if member.State == nodestate.Starting || isArriving(node, bootGrace, c.now) && len(c.jobs.byNode[node.Name]) == 0 {
+			isNew := member.State == nodestate.Starting || isArriving(node, bootGrace, c.now) && len(c.jobs.byNode[node.Name]) == 0
+			if isNew && pool.Shape != nil && pool.IsBooting(member) && c.growth.assumed[node.Name] == nil {
 				c.assume(pool.Booted(node))
 			}
 		}

@@ -80,6 +80,9 @@ type Class[Job comparable, State any] struct {
 	State State
 	// jobs is sorted by rank.
 	jobs []*queuedJob[Job, State]
+	// first and nomination repeat those of jobs[0], which every round would otherwise fetch from memory.
+	first      Job
+	nomination Nomination
 }
 
 type queuedJob[Job comparable, State any] struct {
@@ -116,6 +119,8 @@ func (q *pendingQueue[Job, State]) setJobs(class *Class[Job, State], change func
 	}
 	class.jobs = change(class.jobs)
 	if len(class.jobs) > 0 {
+		class.first = class.jobs[0].job
+		class.nomination = class.jobs[0].Nomination
 		q.sorted = slices.Insert(q.sorted, q.search(class), class)
 	}
 }

@@ -166,7 +166,7 @@ func (r *Round[Job, State]) IsBehind(job Job) bool {
 // as needsNoTurn says so of a class and its first job. A nominated job always gets its turn.
 func (r *Round[Job, State]) LeaveOutLast(needsNoTurn func(Job, *Class[Job, State]) bool) {
 	for b := r.root.winner; b.end > b.next; b.end-- {
-		if class := b.classes[b.end-1]; class.jobs[0].Nomination != None || !needsNoTurn(class.jobs[0].job, class) {
+		if class := b.classes[b.end-1]; class.nomination != None || !needsNoTurn(class.first, class) {
 			return
 		}
 	}
