@@ -76,6 +76,29 @@ func TestShortFirstRemembersLikeJobsWhateverTheyAreCalled(t *testing.T) {
 	w.expect(admitted, "quick")
 }
 
+func TestShortFirstLetsFewPiecesOfASplitJobGoAhead(t *testing.T) {
+	for _, crashes := range []bool{false, true} {
+		w := newWorld(t, queue("default", shortFirst, reservingAfter(24*time.Hour)))
+		w.addNodes(8, nil, "a")
+		w.submit("running", 8)
+		for i := range 40 {
+			w.pass(time.Second)
+			w.submit(fmt.Sprint("piece-", i), 8, runTime("10m"))
+		}
+		w.submit("whole", 5, runTime("40m"))
+		w.settle()
+		if crashes {
+			w.restart()
+		}
+		w.edit("running", finished)
+		for i := range 16 {
+			w.expect(admitted, fmt.Sprint("piece-", i))
+			w.edit(fmt.Sprint("piece-", i), finished)
+		}
+		w.expect(admitted, "whole")
+	}
+}
+
 func TestTheDefaultWaitForAReservationFollowsRunTimes(t *testing.T) {
 	for typical, want := range map[time.Duration]time.Duration{10 * time.Minute: 30 * time.Minute, 48 * time.Hour: 32 * time.Hour} {
 		w := newWorld(t, queue("default", reservingByHistory))

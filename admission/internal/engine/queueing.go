@@ -7,7 +7,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/gpugate/gpugate/admission/internal/pending"
-	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
@@ -111,24 +110,12 @@ func (s *state) enqueue(job *jobState, modeKey string) {
 	s.trigger.runCycle()
 }
 
-// sizeOf returns what ShortFirst orders a job by. It is zero for one that goes by its age.
-func (s *state) sizeOf(job *jobState, queue *quota.Queue) float64 {
-	if queue.Spec.Order != v1alpha1.OrderShortFirst || job.isAdmitted() || job.clock.hasPassed(s.starvesAt(job, queue)) {
-		return 0
-	}
-	s.guard(job, func() { job.devices = s.newRequest(job, queue).likely(allPods).Devices() })
-	runTime := limitOf(job.object, queue)
-	if runTime == 0 {
-		runTime = s.histories.expectedRunTime(queue, job)
-	}
-	return float64(max(1, job.devices)) * runTime.Seconds()
-}
-
 // dequeue also ends whatever was being done to make capacity for the job.
 func (s *state) dequeue(job *jobState) {
 	if _, class := s.pending.Get(job); class != nil {
 		class.State.untold.Delete(job)
 		s.pending.Remove(job)
+		s.likeJobs.remove(job)
 		// The next job of its class may differ in its priority, and has not been planned.
 		if !job.isAdmitted() {
 			s.trigger.runCycle()

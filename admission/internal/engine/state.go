@@ -24,6 +24,7 @@ type state struct {
 	tree      *quota.Tree
 	ledger    *quota.Ledger
 	histories histories
+	likeJobs  likeJobs
 	pools     *poolState
 	shapes    *shapeCache
 	failures  *failures
@@ -45,6 +46,7 @@ func newState(options Options) *state {
 		observed:  observed,
 		pools:     newPoolState(options.MaxPlaceholders),
 		histories: histories{},
+		likeJobs:  likeJobs{waiting: map[string]int{}, arrivals: map[*jobState]arrival{}},
 		budget:    &cycleBudget{tenants: map[tenant]*pass{}},
 		effort:    defaultEffort,
 		shapes:    newShapeCache(),
