@@ -3,6 +3,8 @@ package engine
 import (
 	"cmp"
 	"maps"
+
+	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
 // effort says how much work a cycle may do. A step is roughly a microsecond.
@@ -59,11 +61,15 @@ func (b *cycleBudget) of(job *jobState) *pass {
 
 // endCycle reports whether a pass goes on, and whether a new one must follow one that is over.
 func (b *cycleBudget) endCycle(cycle uint64) (goesOn, again bool) {
-	// A cycle that was cut short may not have reached a tenant's last job.
 	wasCut := b.whole.isCut
+	goesOn = wasCut
+	for _, p := range b.tenants {
+		goesOn = goesOn || p.isCut
+	}
 	end := func(p *pass) (isOver bool) {
-		if p.isCut || wasCut && p.began > 0 {
-			goesOn = true
+		// A cycle that was cut short may not have reached a tenant's last job. A pass that is up to
+		// date lasts while any goes on, or two that are out of step would restart each other for ever.
+		if p.isCut || p.began > 0 && (wasCut || goesOn && !p.isOutdated) {
 			*p = pass{began: cmp.Or(p.began, cycle), isOutdated: p.isOutdated}
 			return false
 		}
@@ -104,7 +110,9 @@ func (c *cycle) passOver(job *jobState) (passed, forClass bool) {
 	if last != nil {
 		c.repeatTurn(job)
 	}
-	c.pauseIfStrict(job)
+	if queue := c.tree.Queue(job.ticket.Queue()); queue.Spec.Policy == v1alpha1.PolicyBlock {
+		c.pauseIfStrict(job)
+	}
 	return true, true
 }
 

@@ -117,3 +117,36 @@ func TestAReservationHoldsWhileItsJobIsPassedOver(t *testing.T) {
 	w.submit("small", 1, inQueue("other"), priority(-1))
 	w.expect(noFit, "small", "costly-19")
 }
+
+func TestAJobBehindCostlyOnesStartsThoughPassesAreOutdated(t *testing.T) {
+	w := costlyWorld(t, []string{"default"}, waitingForPods)
+	for i := range 20 {
+		w.submitCostly(i, priority(1))
+	}
+	w.submit("small", 1)
+	w.decideAndWrite()
+	w.addNodes(0, nil, "no-gpus")
+	w.expect(admitted, "small")
+}
+
+func TestPassesThatAreOutOfStepComeToAnEnd(t *testing.T) {
+	inTeam := func(team int) jobOption { return func(j *modelJob) { j.Namespace = fmt.Sprint("team-", team) } }
+	for name, queues := range map[string][]string{"in two queues": queuesNamed(2), "in one": queuesNamed(1)} {
+		t.Run(name, func(t *testing.T) {
+			w := costlyWorld(t, queues, waitingForPods)
+			for team := range 2 {
+				// A team's first job takes a dry run and a longer search.
+				w.submitCostly(0, inQueue("other"), inTeam(team))
+				w.settle()
+				w.deleteJob("costly-0")
+			}
+			for team := range 2 {
+				for i := range 12 {
+					w.submitCostly(100*team+i, inQueue(queues[team%len(queues)]), inTeam(team))
+				}
+				w.decideAndWrite()
+			}
+			w.expect(noFit, "costly-11", "costly-111")
+		})
+	}
+}

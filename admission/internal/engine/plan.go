@@ -66,7 +66,6 @@ func (p *planner) plan() *outcome {
 
 // precheck returns an outcome that needs no look at any node, or nil.
 func (p *planner) precheck() *outcome {
-	progress := p.cycle.progressOf(p.queue.Name)
 	if refused := p.cycle.shapes.refusalOf(p.job.object); refused != nil && !p.job.isAdmitted() {
 		o := rejectAsInvalid("the API server refuses the job's pod: " + refused.message)
 		// A refusal binds only the template that was tried.
@@ -81,16 +80,21 @@ func (p *planner) precheck() *outcome {
 		return rejectAsInvalid(p.invalid.Error())
 	case p.job.phase() == recovering:
 		return nil
-	case progress.blocked != nil:
-		return refuse(block, v1alpha1.ReasonBlocked, describeBlocker(progress.blocked, p.job))
-	case progress.paused:
-		return &outcome{action: deferred, forClass: true, message: says("a job ahead of it awaits its dry run")}
+	case p.cycle.progressOf(p.queue.Name).isClosed():
+		return p.waitInClosedQueue()
 	}
 	// A nominated job keeps its nomination, and is deferred once it fits.
 	if other := p.unscheduledJob(); other != nil && !p.job.isNominated() {
 		return refuse(block, v1alpha1.ReasonBlocked, fmt.Sprintf("the pods of %s are not all bound yet, and the queue sets waitForPodsScheduled", other.nameFor(p.job)))
 	}
 	return nil
+}
+
+func (p *planner) waitInClosedQueue() *outcome {
+	if blocked := p.cycle.progressOf(p.queue.Name).blocked; blocked != nil {
+		return refuse(block, v1alpha1.ReasonBlocked, describeBlocker(blocked, p.job))
+	}
+	return &outcome{action: deferred, forClass: true, message: says("a job ahead of it awaits its dry run")}
 }
 
 func awaitDryRun() *outcome {

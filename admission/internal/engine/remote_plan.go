@@ -49,8 +49,8 @@ func (m *remoteMode) plan(p *planner) *outcome {
 	if p.invalid != nil {
 		return rejectAsInvalid(p.invalid.Error())
 	}
-	if blocked := p.cycle.progressOf(p.queue.Name).blocked; blocked != nil {
-		return refuse(block, v1alpha1.ReasonBlocked, describeBlocker(blocked, p.job))
+	if p.cycle.progressOf(p.queue.Name).isClosed() {
+		return p.waitInClosedQueue()
 	}
 	if _, misfit := p.fit(search{capacity: p.cycle.present}, nil); misfit != nil {
 		return cmp.Or(m.preemptForQuota(p, misfit), misfit.outcome())
