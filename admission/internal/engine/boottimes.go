@@ -48,11 +48,13 @@ func (b poolBoots) next(pool *scaleup.Pool, unproven sets.Set[string], now time.
 	next := poolBoots{recent: b.recent}
 	for _, member := range pool.Members {
 		node := member.Node
-		if since, wasStarting := joinedAt[node.Name]; unproven.Has(node.Name) {
+		switch since, wasStarting := joinedAt[node.Name]; {
+		case member.IsBroken():
+		case unproven.Has(node.Name):
 			// Creation times count only seconds.
 			since = cmp.Or(since, earliest(now, node.CreationTimestamp.Add(time.Second)))
 			next.starting = append(next.starting, startingNode{node.Name, since})
-		} else if wasStarting {
+		case wasStarting:
 			next.recent = append(next.recent, now.Sub(since))
 		}
 	}

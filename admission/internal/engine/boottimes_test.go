@@ -63,3 +63,16 @@ func TestFewNodesAreReplacedWhenAllAreSlow(t *testing.T) {
 	w.pass(10 * time.Minute)
 	w.expectOrder(order{})
 }
+
+func TestNodesThatNeverCameUpDoNotCountAsLate(t *testing.T) {
+	w, pool := poolThatBootsIn(t, time.Minute, 6)
+	for _, name := range []string{"broken-1", "broken-2"} {
+		w.join(pool, name, fixture.StartupTaint.Key)
+		w.changeHealth(name, taintUnhealthy)
+	}
+	w.submit("train", 8)
+	w.pass(time.Minute)
+	w.join(pool, "stuck", fixture.StartupTaint.Key)
+	w.pass(5 * time.Minute)
+	w.expectOrder(order{"h100": 1})
+}
