@@ -99,6 +99,20 @@ func TestShortFirstLetsFewPiecesOfASplitJobGoAhead(t *testing.T) {
 	}
 }
 
+func TestAnEvictedJobKeepsItsPlaceUnderShortFirst(t *testing.T) {
+	w := newWorld(t, queue("default", shortFirst, withinQueue, reservingAfter(24*time.Hour)))
+	w.addNodes(8, nil, "a")
+	for i := range 20 {
+		w.submit(fmt.Sprint("piece-", i), 8, runTime("1h"))
+		w.pass(time.Second)
+	}
+	w.submit("urgent", 8, priority(1))
+	w.pass(time.Minute)
+	w.expect(admitted, "urgent")
+	w.edit("urgent", finished)
+	w.expect(admitted, "piece-0")
+}
+
 func TestTheDefaultWaitForAReservationFollowsRunTimes(t *testing.T) {
 	for typical, want := range map[time.Duration]time.Duration{10 * time.Minute: 30 * time.Minute, 48 * time.Hour: 32 * time.Hour} {
 		w := newWorld(t, queue("default", reservingByHistory))

@@ -20,6 +20,10 @@ func (s *state) sizeOf(job *jobState, queue *quota.Queue) float64 {
 		runTime = s.histories.expectedRunTime(queue, job)
 	}
 	ahead := s.likeJobs.add(job, queue.Name+"/"+job.group())
+	if job.ticket.Evictions().Count > 0 {
+		// It was ahead of them all when it started.
+		ahead = 0
+	}
 	return float64(max(1, job.devices)) * runTime.Seconds() * float64(1+ahead/likeJobsPerSize)
 }
 
