@@ -24,7 +24,11 @@ type nominee struct {
 }
 
 // nomineesAhead returns those whose turn in a cycle would come before that of a job that is submitted now.
+// For a job that is in line already, its own Ticket tells what is ahead.
 func (s *state) nomineesAhead(r *request) (ahead []*nominee) {
+	if known := s.jobs.byUID[r.job.object.Ref.UID]; known != nil && known.ticket != nil && known.ticket.Status().Evaluation == nil {
+		return nil
+	}
 	line := pending.NewQueues[*nominee, struct{}]()
 	for _, job := range inOrder(maps.Values(s.jobs.byUID)) {
 		if job.ticket == nil || job.isAdmitted() || !job.isNominated() || job.uid == r.job.object.Ref.UID {

@@ -87,6 +87,18 @@ func TestAJobThatIsOnlyEvaluatedTakesNoPosition(t *testing.T) {
 	equal(t, "positions", []int32{position("copy"), position("first"), position("second")}, []int32{0, 1, 2})
 }
 
+func TestExplainKeepsNoQuotaFromTheJobThatItIsFor(t *testing.T) {
+	limited := buyingFrom("p")
+	atMost(16)(&limited.Spec)
+	w := newWorld(t, limited, declare(gpuPool("p", 6)))
+	w.submit("first", 8)
+	w.submit("second", 8)
+	w.expect(asksForNodes, "first", "second")
+	limited.Status = w.status("default")
+	w.set(limited)
+	equal(t, "reason", w.explain("first").Reason, asksForNodes)
+}
+
 func TestTicketsNameNoJobOfAnotherNamespace(t *testing.T) {
 	elsewhere := func(j *modelJob) { j.Namespace = "classified" }
 	expectSilence := func(w *world, name string) {
