@@ -9,7 +9,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
 
@@ -309,4 +311,29 @@ func TestAGuaranteeOfCPUCoversNoGPUs(t *testing.T) {
 		w.edit("first", finished)
 		w.expect(admitted, "older")
 	})
+}
+
+func TestAGuaranteeCoversWhatItsQuotaCounts(t *testing.T) {
+	const nic = "vpc.amazonaws.com/pod-eni"
+	for name, test := range map[string]struct {
+		quota v1alpha1.Quota
+		usage v1alpha1.Usage
+	}{
+		"device classes under any name": {
+			v1alpha1.Quota{Resource: "gpu", DeviceClasses: []string{"gpu.nvidia.com"}, Min: amount(8)},
+			v1alpha1.Usage{Devices: map[string]resource.Quantity{"gpu.nvidia.com": *amount(8)}},
+		},
+		"CPU, beside a device that no quota counts": {
+			v1alpha1.Quota{Resource: "cpu", Min: amount(8)},
+			v1alpha1.Usage{Resources: corev1.ResourceList{"cpu": *amount(8), nic: *amount(1)}},
+		},
+	} {
+		owner := queue("owner", reclaiming)
+		owner.Spec.Quotas = []v1alpha1.Quota{test.quota}
+		tree := quota.NewTree(map[string]*v1alpha1.Queue{"owner": owner, "guest": queue("guest")}, nil)
+		charge := func(queue string) *quota.Charge {
+			return &quota.Charge{Path: tree.Queue(queue).Path, Items: []quota.Item{{Pods: 1, Usage: test.usage}}}
+		}
+		equal(t, name, quota.NewLedger().MayReclaim(charge("owner"), charge("guest")), true)
+	}
 }

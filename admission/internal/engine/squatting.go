@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/gpugate/gpugate/admission/internal/pinning"
-	"github.com/gpugate/gpugate/admission/internal/quota"
 	"github.com/gpugate/gpugate/admission/internal/ticket"
 	"github.com/gpugate/gpugate/api/v1alpha1"
 )
@@ -56,7 +55,7 @@ func (m *localMode) evictIfOverQuota(job *jobState, repriced []pinning.StoredAss
 	others.Remove(job.charge)
 	planned, actual := m.chargeFor(job, job.admission.path, job.admission.assignments), m.chargeFor(job, job.admission.path, repriced)
 	for _, q := range others.Exceeded(actual) {
-		if cost := others.Cost(q, actual); quota.IsAccelerator(q.Resource) && cost > others.Cost(q, planned) {
+		if cost := others.Cost(q, actual); q.CountsDevices() && cost > others.Cost(q, planned) {
 			message := fmt.Sprintf("the job's pods got %s of quota %s of queue %s, which is more than was planned and more than it has room for", q.Format(cost), q.Name, q.Queue.Name)
 			job.evict(ticket.Eviction{Reason: v1alpha1.ReasonQuotaExceeded, Message: message, Backoff: m.options.BindBackoff})
 			return

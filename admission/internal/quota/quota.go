@@ -98,6 +98,9 @@ func HasMoreAccelerators(usage, allowed v1alpha1.Usage) bool {
 	return len(usage.Claims) > len(allowed.Claims)
 }
 
+// CountsDevices reports whether the quota is of an extended resource or of device classes.
+func (q *Quota) CountsDevices() bool { return IsAccelerator(q.Resource) || q.classes.Len() > 0 }
+
 // Covers reports whether pods on a node with these labels count against the quota.
 func (q *Quota) Covers(nodeLabels map[string]string) bool {
 	return labels.ValidatedSetSelector(q.Nodes).Matches(labels.Set(nodeLabels))

@@ -97,13 +97,13 @@ func (l *Ledger) isEntitled(queue *Queue, charge *Charge) bool {
 	return l.Within(queue, charge) && queue.guaranteesDevicesOf(charge)
 }
 
-// guaranteesDevicesOf is true too for a charge with no devices. Without it, a guarantee
-// of some CPU would cover any number of GPUs.
+// guaranteesDevicesOf is true too for a charge with no devices that a quota counts. Without it,
+// a guarantee of some CPU would cover any number of GPUs.
 func (q *Queue) guaranteesDevicesOf(charge *Charge) bool {
 	nothing := NewLedger()
 	return slices.ContainsFunc(q.Quotas, func(quota *Quota) bool {
-		return quota.Min > 0 && IsAccelerator(quota.Resource) && nothing.Cost(quota, charge) > 0
-	}) || charge.Devices() == 0
+		return quota.Min > 0 && quota.CountsDevices() && nothing.Cost(quota, charge) > 0
+	}) || nothing.Cost(q.rationed, charge) == 0
 }
 
 // MayReclaim reports whether a job that would be charged wanted may take back

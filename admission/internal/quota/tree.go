@@ -10,8 +10,10 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/gpugate/gpugate/api/v1alpha1"
@@ -41,6 +43,8 @@ type Queue struct {
 	namespaces labels.Selector
 	// accelerators counts every device, with or without a quota, for fair sharing.
 	accelerators *Quota
+	// rationed counts the devices that any queue has a quota for.
+	rationed *Quota
 	// weight is in thousandths, like a number of devices.
 	weight int64
 }
@@ -59,8 +63,16 @@ func (f *Fault) Blocks() bool {
 // extendedResourceName to it.
 func NewTree(objects map[string]*v1alpha1.Queue, extendedResources map[string]string) *Tree {
 	t := &Tree{queues: make(map[string]*Queue, len(objects))}
+	rationed := &Quota{classes: sets.New[string](), aliases: sets.New[corev1.ResourceName]()}
 	for _, name := range slices.Sorted(maps.Keys(objects)) {
 		queue := newQueue(objects[name], extendedResources)
+		queue.rationed = rationed
+		for _, quota := range queue.Quotas {
+			if quota.CountsDevices() {
+				maps.Copy(rationed.classes, quota.classes)
+				maps.Copy(rationed.aliases, quota.aliases)
+			}
+		}
 		t.queues[name] = queue
 		t.sorted = append(t.sorted, queue)
 		t.reclaims = t.reclaims || queue.Spec.Preemption.Reclaim
@@ -86,7 +98,7 @@ func newQueue(object *v1alpha1.Queue, extendedResources map[string]string) *Queu
 	for i := range object.Spec.Quotas {
 		quota := newQuota(queue, &object.Spec.Quotas[i], extendedResources)
 		queue.Quotas = append(queue.Quotas, quota)
-		if IsAccelerator(quota.Resource) {
+		if quota.CountsDevices() {
 			queue.accelerators.Min += quota.Min
 		}
 	}
