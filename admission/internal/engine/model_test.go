@@ -124,7 +124,7 @@ func (m *model) checkAtRest() {
 	m.pass(24 * time.Hour)
 	// A new engine plans every job afresh, so it shows any that the old one failed to wake.
 	running := len(m.pods)
-	m.restart()
+	m.crashAfterReport()
 	m.decided = maps.Clone(m.tickets)
 	m.settle()
 	if len(m.pods) != running {
