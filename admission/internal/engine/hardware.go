@@ -127,8 +127,7 @@ func (o *observed) isRecovering(node *corev1.Node) bool {
 func failedGPUs(pod *corev1.Pod, node *corev1.Node, devices []placement.Allocated) (failures []hardwareFailure) {
 	// The API does not say which GPUs a device plugin gave a pod, nor which GPU a withdrawn device was.
 	isUnknown := usesDevicePlugin(pod) || slices.ContainsFunc(devices, func(d placement.Allocated) bool { return d.Device == nil })
-	fenced := gpureport.Fenced(node)
-	for _, failed := range slices.Concat(fenced, gpureport.Failed(node)) {
+	for _, failed := range slices.Concat(gpureport.Fenced(node), gpureport.Failed(node)) {
 		if slices.ContainsFunc(failures, func(f hardwareFailure) bool { return f.gpu.Is(failed.GPU) }) {
 			continue
 		}
@@ -136,8 +135,7 @@ func failedGPUs(pod *corev1.Pod, node *corev1.Node, devices []placement.Allocate
 		what := fmt.Sprintf("%s on node %s has failed (%s)", failed.GPU, node.Name, failed.Reason)
 		switch i := slices.IndexFunc(devices, func(d placement.Allocated) bool { return d.Device != nil && failed.Is(gpureport.Behind(d.Device)) }); {
 		case i >= 0:
-			_, isFenced := gpureport.Find(fenced, failed.GPU)
-			failure.outOfService = isFenced && !toleratesFence(devices[i].Tolerations)
+			failure.outOfService = isFencedOff(devices[i])
 			failure.message = fmt.Sprintf("%s, and pod %s has it as device %s", what, pod.Name, devices[i].Device.Name)
 		case isUnknown:
 			failure.message = fmt.Sprintf("%s, and pod %s may have it", what, pod.Name)
@@ -157,10 +155,13 @@ func usesDevicePlugin(pod *corev1.Pod) bool {
 	})
 }
 
-// toleratesFence reports whether a claim asks to be given fenced GPUs too, as one that tests them does.
-func toleratesFence(tolerations []resourcev1.DeviceToleration) bool {
-	fence := resourcev1.DeviceTaint{Key: v1alpha1.DeviceTaintUnhealthy, Effect: resourcev1.DeviceTaintEffectNoSchedule}
-	return slices.ContainsFunc(tolerations, func(t resourcev1.DeviceToleration) bool { return resourceclaim.ToleratesTaint(t, fence) })
+// isFencedOff reports whether the claim could not get the device again. The node's annotation
+// does not tell: it is written before the DeviceTaintRule, and a claim may tolerate the taint.
+func isFencedOff(allocated placement.Allocated) bool {
+	return slices.ContainsFunc(allocated.Device.Taints, func(taint resourcev1.DeviceTaint) bool {
+		tolerates := func(t resourcev1.DeviceToleration) bool { return resourceclaim.ToleratesTaint(t, taint) }
+		return taint.Key == v1alpha1.DeviceTaintUnhealthy && !slices.ContainsFunc(allocated.Tolerations, tolerates)
+	})
 }
 
 func failedNode(pod *corev1.Pod, node *corev1.Node) hardwareFailure {

@@ -56,6 +56,13 @@ func markFenced(node *corev1.Node) {
 	node.Annotations[v1alpha1.AnnotationFencedGPUs] = string(encoded)
 }
 
+func fenceOn(node, device string) *resourcev1.DeviceTaintRule {
+	return &resourcev1.DeviceTaintRule{Spec: resourcev1.DeviceTaintRuleSpec{
+		DeviceSelector: &resourcev1.DeviceTaintSelector{Pool: &node, Device: &device},
+		Taint:          resourcev1.DeviceTaint{Key: v1alpha1.DeviceTaintUnhealthy, Effect: resourcev1.DeviceTaintEffectNoSchedule},
+	}}
+}
+
 func taintUnhealthy(node *corev1.Node) {
 	node.Spec.Taints = []corev1.Taint{{Key: nodestate.DefaultUnhealthyTaintKey, Effect: corev1.TaintEffectNoSchedule}}
 }
@@ -133,11 +140,12 @@ func TestOnlyTheJobOnAFencedGPUIsMoved(t *testing.T) {
 	w.pass(time.Hour)
 	equal(t, "evictions", w.evictions(), 0)
 
-	w.set(&resourcev1.DeviceTaintRule{Spec: resourcev1.DeviceTaintRuleSpec{
-		DeviceSelector: &resourcev1.DeviceTaintSelector{Pool: new("a"), Device: new("gpu-7")},
-		Taint:          resourcev1.DeviceTaint{Key: v1alpha1.DeviceTaintUnhealthy, Effect: resourcev1.DeviceTaintEffectNoSchedule},
-	}})
+	// The annotation comes before the rule, and until then the job could get the same GPU again.
 	w.changeHealth("a", markFenced)
+	w.pass(time.Hour)
+	equal(t, "evictions before the rule", w.evictions(), 0)
+
+	w.set(fenceOn("a", "gpu-7"))
 	w.pass(time.Hour)
 	w.expectWarnings("hit", "GPUFailed: ", "Unhealthy: "+gpuAt("a", 7).String())
 	equal(t, "nodes", [][]string{w.nodesOf("hit"), w.nodesOf("beside")}, [][]string{{"b"}, {"a"}})
@@ -152,6 +160,7 @@ func TestAJobThatToleratesTheFenceStays(t *testing.T) {
 	claim := w.pods[0].claim
 	claim.Status.Allocation.Devices.Results[0].Tolerations = []resourcev1.DeviceToleration{{Operator: resourcev1.DeviceTolerationOpExists}}
 	w.set(claim)
+	w.set(fenceOn("a", "gpu-7"))
 	w.changeHealth("a", reportLost(7), markFenced)
 	w.pass(time.Hour)
 	w.expectWarnings("diagnose", "GPUFailed: ")

@@ -101,6 +101,10 @@ func (o *observed) update(obj runtime.Object, exists bool) (c change) {
 		}
 	case *resourcev1.ResourceSlice:
 		c.pools = c.placement
+	case *resourcev1.DeviceTaintRule:
+		if c.placement && obj.Spec.Taint.Key == v1alpha1.DeviceTaintUnhealthy {
+			c.concerns = (*jobState).isAdmitted
+		}
 	case *resourcev1.DeviceClass:
 		var name string
 		if exists {
