@@ -150,10 +150,11 @@ func (s *state) accepts(job *jobState, assignment pinning.StoredAssignment) bool
 	if set == nil {
 		return false
 	}
-	if shape := s.plannedShape(job, set); shape.isReal {
-		return s.observed.cluster.Accepts(assignment.Node, shape.pod)
+	shape := s.plannedShape(job, set)
+	if accepted := s.observed.cluster.Accepts(assignment.Node, shape.pod); accepted || shape.isReal {
+		return accepted
 	}
-	// A bare template proves nothing, as its real pod may gain a toleration.
+	// That a node refuses a bare template proves nothing, as its real pod may gain a toleration.
 	node, state := s.observed.cluster.Node(assignment.Node)
 	return node != nil && state == nodestate.Usable && !node.Spec.Unschedulable
 }

@@ -85,6 +85,22 @@ func TestAGangThatLostItsRoomWaitsForTheBindTimeout(t *testing.T) {
 	}
 }
 
+func TestARestartLosesNoCordonedNodeThatTheJobTolerates(t *testing.T) {
+	w := newWorld(t, queue("default"))
+	w.addNodes(8, nil, "a", "b")
+	w.changeHealth("a", func(node *corev1.Node) { node.Spec.Unschedulable = true })
+	w.submit("gang", 8, pods(2), withCPU(8000), withPod("/tolerant", func(spec *corev1.PodSpec) {
+		spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	}))
+	w.settle()
+	w.set(outsider("a"))
+	w.removePod(w.podOn("a"))
+	w.createPod(w.jobs["gang"])
+	w.restart()
+	w.pass(time.Minute)
+	equal(t, "nodes", w.nodesOf("gang"), []string{"b"})
+}
+
 func TestAPodUnlikeItsDryRunIsPlannedAsItIs(t *testing.T) {
 	start := func(t *testing.T, cpu string) *world {
 		w := newWorld(t, queue("default"))
