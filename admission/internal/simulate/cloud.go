@@ -105,6 +105,7 @@ func (c *cloud) grow(ctx context.Context, p *pool) map[*instance]bool {
 			affinity := nodeaffinity.GetRequiredNodeAffinity(&corev1.Pod{Spec: group.Spec})
 			for _, in := range p.instances {
 				suits, _ := affinity.Match(&corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: in.labels}})
+				suits = suits && !slices.Contains(signal.Excluded.Hostnames, in.labels[corev1.LabelHostname])
 				// A pool's placeholders keep off the pods of queued jobs.
 				isBusy := in.joined != nil && in.joined.boundPods > 0
 				if suits && !isBusy && !needed[in] && missing > 0 {

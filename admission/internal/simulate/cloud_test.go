@@ -80,6 +80,18 @@ func TestBrokenNodesAreReplacedAndTheSeedPicksThem(t *testing.T) {
 	}
 }
 
+func TestAnExcludedNodeIsNotTakenForOneThatIsAskedFor(t *testing.T) {
+	requesting := queue("default", func(s *v1alpha1.QueueSpec) { s.ScaleUp.Method = v1alpha1.ScaleUpProvisioningRequest })
+	expectStarts(t, []runtime.Object{gpuPool(4), requesting}, []trace.Job{row(0, 100, 1, 8), row(500, 100, 2, 8)}, 300, 800)
+
+	// The second node is broken. It joins at 520, and is late four minutes after that.
+	options := simulate.DefaultOptions
+	options.Cloud.BrokenShare = 0.5
+	options.Cloud.Seed = 3
+	result := replay(t, []trace.Job{row(0, 5000, 1, 8), row(400, 10, 1, 8)}, []runtime.Object{gpuPool(4)}, options)
+	equal(t, "the start on its replacement", *result.Jobs[1].StartSeconds, 760+300)
+}
+
 func TestScaleUpsThatAlwaysFailDoNotGoOnForEver(t *testing.T) {
 	const century = 100 * 365 * 24 * 3600
 	for name, test := range map[string]struct {
