@@ -22,6 +22,7 @@ import (
 var (
 	firstSeed = flag.Uint64("bench.seed", 1, "seed of the first replayed trace")
 	seeds     = flag.Uint64("bench.seeds", 5, "traces to replay")
+	order     = flag.String("bench.order", string(v1alpha1.OrderAge), "order of gpugate's Queue in the replay")
 	chartPath = flag.String("bench.chart", "", "file for the chart of the first trace")
 )
 
@@ -143,8 +144,9 @@ func newReplay(b *testing.B, c contender, seed uint64) *replay {
 	} else {
 		r.Create(r.pool.GPUPool())
 		queue := fixture.Queue("bench")
-		// These are the defaults for jobs of this length, on the story's clock.
 		r.Update(queue, func() {
+			queue.Spec.Order = v1alpha1.QueueOrder(*order)
+			// These are the defaults for jobs of this length, on the story's clock.
 			queue.Spec.ReserveAfter, queue.Spec.ScaleUp.Timeout = duration(30*minute), duration(20*minute)
 		})
 	}
